@@ -1,0 +1,1 @@
+//! Object files as padfn sees them.

@@ -1,0 +1,1 @@
+//! Scheduling models of x86 processors.

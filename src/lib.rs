@@ -1,0 +1,4 @@
+//! Rewrites x86 machine code.
+
+#[doc(hidden)]
+pub mod cli;
