@@ -1,1 +1,17 @@
-//! The pass manager and the passes.
+//! The pass manager and the passes. Nothing here knows a file format.
+
+#![warn(missing_docs)]
+
+mod filter;
+mod pad_short;
+mod pass;
+mod pipeline;
+mod registry;
+mod statistics;
+
+pub use filter::Filter;
+pub use pad_short::{PadShort, Policy, ShortReturn};
+pub use pass::{Outcome, Pass, Remark, RemarkKind};
+pub use pipeline::{Findings, FunctionRemarks, Pipeline};
+pub use registry::{PASS_NAMES, PassOptions, pass_named};
+pub use statistics::Statistics;

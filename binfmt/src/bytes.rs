@@ -1,0 +1,119 @@
+//! Little-endian fields, read with their offsets known and written back in place.
+
+use std::ops::Range;
+
+use gimli::{EndianSlice, LittleEndian, Reader};
+
+use crate::error::{Result, damaged};
+
+pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// Reads part of a section, and counts offsets from the section's start.
+#[derive(Clone)]
+pub(crate) struct Cursor<'a> {
+    rest: Slice<'a>,
+    end: u32,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(data: &'a [u8], start: u32) -> Result<Self> {
+        let rest = data.get(start as usize..).ok_or_else(|| damaged!("offset {start:#x} lies past the end"))?;
+        Ok(Self { rest: Slice::new(rest, LittleEndian), end: data.len() as u32 })
+    }
+
+    pub fn offset(&self) -> u32 {
+        self.end - self.rest.len() as u32
+    }
+
+    pub fn end(&self) -> u32 {
+        self.end
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest.slice()
+    }
+
+    /// Splits off the next `length` bytes.
+    pub fn take(&mut self, length: u64) -> Result<Self> {
+        let at = self.offset();
+        let rest = usize::try_from(length).ok().and_then(|length| self.rest.split(length).ok());
+        let rest = rest.ok_or_else(|| damaged!("{length} bytes at {at:#x} run past the end"))?;
+        Ok(Self { rest, end: self.offset() })
+    }
+
+    pub fn u8(&mut self) -> Result<u8> {
+        Ok(self.uint(1)? as u8)
+    }
+
+    /// A number of `size` bytes, up to eight.
+    pub fn uint(&mut self, size: u8) -> Result<u64> {
+        Ok(read_uint(self.take(size.into())?.rest()))
+    }
+
+    pub fn uleb(&mut self) -> Result<u64> {
+        self.rest.read_uleb128().map_err(|_| damaged!("bad number before {:#x}", self.offset()))
+    }
+
+    pub fn sleb(&mut self) -> Result<i64> {
+        self.rest.read_sleb128().map_err(|_| damaged!("bad number before {:#x}", self.offset()))
+    }
+
+    pub fn string(&mut self) -> Result<&'a [u8]> {
+        let text = self.rest.read_null_terminated_slice();
+        Ok(text.map_err(|_| damaged!("the string at {:#x} has no end", self.offset()))?.slice())
+    }
+
+    /// Reads something, and tells which bytes it took.
+    pub fn spanned<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Range<u32>, T)> {
+        let start = self.offset();
+        let value = read(self)?;
+        Ok((start..self.offset(), value))
+    }
+
+    /// A DWARF record behind its length.
+    pub fn record(&mut self) -> Result<Record<'a>> {
+        let (mut length_field, mut length) = self.spanned(|cursor| cursor.uint(4))?;
+        if length == u64::from(u32::MAX) {
+            (length_field, length) = self.spanned(|cursor| cursor.uint(8))?;
+        }
+        Ok(Record { offset_size: length_field.len() as u8, length_field, body: self.take(length)? })
+    }
+}
+
+pub(crate) struct Record<'a> {
+    pub length_field: Range<u32>,
+    /// 4, or 8 in 64-bit DWARF.
+    pub offset_size: u8,
+    pub body: Cursor<'a>,
+}
+
+pub(crate) fn read_uint(field: &[u8]) -> u64 {
+    field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+pub(crate) fn read_int(field: &[u8]) -> i64 {
+    let unused = 64 - 8 * field.len() as u32;
+    (read_uint(field) as i64).unbounded_shl(unused).unbounded_shr(unused)
+}
+
+/// Stores the low bytes of `value`.
+pub(crate) fn write_uint(field: &mut [u8], value: u64) {
+    field.copy_from_slice(&value.to_le_bytes()[..field.len()]);
+}
+
+pub(crate) fn uleb_len(value: u64) -> u32 {
+    (value | 1).ilog2() / 7 + 1
+}
+
+/// Appends `value` as a ULEB128 of exactly `length` bytes.
+pub(crate) fn push_uleb(out: &mut Vec<u8>, value: u64, length: u32) {
+    out.extend((0..length).map(|nth| value.unbounded_shr(7 * nth) as u8 & 0x7f | u8::from(nth + 1 < length) << 7));
+}
+
+pub(crate) fn usizes(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
+}

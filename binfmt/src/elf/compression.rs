@@ -1,0 +1,76 @@
+//! Compressed sections: the standard `SHF_COMPRESSED` kind, and GNU's older `.zdebug_*`.
+
+use std::io::{self, Read, Write};
+
+use object::read::elf::{CompressionHeader, FileHeader, SectionHeader};
+use object::{LittleEndian, elf, pod};
+
+use super::LE;
+use crate::bytes::write_uint;
+use crate::error::{Result, damaged, unsupported};
+use crate::model::SECTION_LIMIT;
+
+/// The most that the compressed sections of one object may unpack to.
+pub(super) const FILE_LIMIT: u64 = SECTION_LIMIT;
+const GNU_MAGIC: &[u8] = b"ZLIB";
+
+pub(super) struct Packed<'a> {
+    header: &'a [u8],
+    stream: &'a [u8],
+    method: elf::CompressionType,
+    size: u64,
+}
+
+pub(super) fn detect<'a, Elf: FileHeader<Endian = LittleEndian>>(
+    section: &Elf::SectionHeader,
+    name: &[u8],
+    stored: &'a [u8],
+) -> Result<Option<Packed<'a>>> {
+    let cut_short = || damaged!("the compression header is cut short");
+    if section.sh_flags(LE).contains(elf::SHF_COMPRESSED) {
+        let (header, stream) = pod::from_bytes::<Elf::CompressionHeader>(stored).map_err(|()| cut_short())?;
+        let (method, size) = (header.ch_type(LE), header.ch_size(LE).into());
+        return Ok(Some(Packed { header: pod::bytes_of(header), stream, method, size }));
+    }
+    let Some(rest) = stored.strip_prefix(GNU_MAGIC).filter(|_| name.starts_with(b".zdebug_")) else { return Ok(None) };
+    let (size, stream) = rest.split_first_chunk().ok_or_else(cut_short)?;
+    Ok(Some(Packed { header: &stored[..12], stream, method: elf::ELFCOMPRESS_ZLIB, size: u64::from_be_bytes(*size) }))
+}
+
+impl Packed<'_> {
+    pub fn unpack(&self, budget: &mut u64) -> Result<Vec<u8>> {
+        *budget = (budget.checked_sub(self.size))
+            .ok_or_else(|| unsupported!("the compressed sections unpack to more than the limit of 1 GiB"))?;
+        // The buffer grows with what the stream yields, whatever the header claims.
+        let mut data = Vec::new();
+        let mut read = |decoder: &mut dyn Read| decoder.take(self.size + 1).read_to_end(&mut data);
+        let outcome = match self.method {
+            elf::ELFCOMPRESS_ZLIB => read(&mut flate2::bufread::ZlibDecoder::new(self.stream)),
+            elf::ELFCOMPRESS_ZSTD => zstd::Decoder::with_buffer(self.stream).and_then(|mut stream| read(&mut stream)),
+            other => return Err(unsupported!("a section is compressed by the unknown method {}", other.0)),
+        };
+        match outcome {
+            Ok(size) if size as u64 == self.size => Ok(data),
+            Ok(_) => Err(damaged!("it does not unpack to its stated size")),
+            Err(error) => Err(damaged!("{error}")),
+        }
+    }
+
+    /// Compresses other contents in the same way.
+    pub fn repack(&self, data: &[u8]) -> io::Result<Vec<u8>> {
+        let mut out = self.header.to_vec();
+        let size = data.len() as u64;
+        match out.len() {
+            _ if out.starts_with(GNU_MAGIC) => out[4..].copy_from_slice(&size.to_be_bytes()),
+            12 => write_uint(&mut out[4..8], size),
+            _ => write_uint(&mut out[8..16], size),
+        }
+        if self.method == elf::ELFCOMPRESS_ZSTD {
+            out.extend(zstd::bulk::compress(data, zstd::DEFAULT_COMPRESSION_LEVEL)?);
+            return Ok(out);
+        }
+        let mut encoder = flate2::write::ZlibEncoder::new(out, flate2::Compression::default());
+        encoder.write_all(data)?;
+        encoder.finish()
+    }
+}

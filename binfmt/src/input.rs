@@ -1,0 +1,93 @@
+//! Tells what kind of file some bytes are, and hands them to the right container.
+
+use std::fmt;
+
+use crate::archive::Archive;
+use crate::elf;
+use crate::error::{Result, unsupported};
+use crate::image::Image;
+use crate::model::{Format, Lto, Object};
+
+/// A file or an archive member, parsed.
+pub enum Input<'a> {
+    /// Machine code that padfn can rewrite.
+    Object(Object<'a>),
+    /// A static library.
+    Archive(Archive<'a>),
+    /// Something that holds no x86 machine code.
+    Foreign(Foreign),
+}
+
+/// What a file with no x86 machine code is.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Foreign {
+    /// LLVM bitcode, as from `clang -flto`.
+    Bitcode,
+    /// A slim LTO object, as from `gcc -flto`.
+    SlimLto,
+    /// An object for another processor.
+    OtherMachine(String),
+    /// An archive within an archive.
+    NestedArchive,
+    /// No object file of any known kind.
+    Unrecognised,
+}
+
+impl Foreign {
+    /// Whether this is code that a link-time optimiser has yet to compile.
+    pub fn is_lto(&self) -> bool {
+        matches!(self, Self::Bitcode | Self::SlimLto)
+    }
+}
+
+impl fmt::Display for Foreign {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bitcode => f.write_str("LLVM bitcode (-flto), which has no machine code until it is linked"),
+            Self::SlimLto => f.write_str("a GCC LTO object (-flto), which has no machine code until it is linked"),
+            Self::OtherMachine(name) => write!(f, "built for another architecture ({name}), not x86-64 or i386"),
+            Self::NestedArchive => f.write_str("an archive within an archive"),
+            Self::Unrecognised => f.write_str("not an object file or an archive"),
+        }
+    }
+}
+
+impl<'a> Input<'a> {
+    /// Parses a file.
+    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+        let input = match bytes {
+            [0x7f, b'E', b'L', b'F', ..] => elf::read(bytes)?,
+            [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Self::Foreign(Foreign::Bitcode),
+            _ if bytes.starts_with(&object::archive::MAGIC) => Self::Archive(Archive::read(bytes)?),
+            _ if bytes.starts_with(&object::archive::THIN_MAGIC) => {
+                return Err(unsupported!(
+                    "a thin archive only names its members: run padfn on the files that `ar t` lists, \
+                     or build the archive without `--thin` (the `T` modifier)"
+                ));
+            }
+            _ => Self::Foreign(Foreign::Unrecognised),
+        };
+        Ok(match input {
+            Self::Object(object) if object.lto == Lto::Slim => Self::Foreign(Foreign::SlimLto),
+            other => other,
+        })
+    }
+}
+
+impl<'a> Object<'a> {
+    /// Parses a file that has to be an object.
+    pub fn read(bytes: &'a [u8]) -> Result<Self> {
+        match Input::read(bytes)? {
+            Input::Object(object) => Ok(object),
+            Input::Archive(_) => Err(unsupported!("an archive, where an object is needed")),
+            Input::Foreign(foreign) => Err(unsupported!("{foreign}")),
+        }
+    }
+
+    pub(crate) fn write(&self, image: &Image) -> Result<Vec<u8>> {
+        match self.format {
+            Format::Elf32 | Format::Elf64 => elf::write(self, image),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Sizes the fill and the short jumps of one section.
+//!
+//! A round places everything, and widens the jumps that do not reach. No jump ever shrinks, so the rounds end. A chain of
+//! jumps that each push the next out of range would take a round for each, though. After a few rounds the rest is
+//! therefore settled at once, with every fill taken at its largest.
+
+use std::ops::Range;
+
+use super::rigid::RigidRanges;
+use crate::Reason;
+use crate::lift::text::{Aligns, Fill, Link, Text};
+use crate::map::{ChangeKind, Map};
+use crate::model::{Object, Place, Rigid, SECTION_LIMIT, SectionId, Side};
+
+const EXACT_ROUNDS: usize = 8;
+/// No short jump starts further than this from a byte that it spans.
+const SHORT_REACH: u32 = 128 + 15;
+
+/// Something whose size in the output is not its size in the input, or may not be.
+pub(super) struct Item<'f> {
+    pub at: u32,
+    pub old: u32,
+    pub new: u32,
+    pub what: What<'f>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum What<'f> {
+    Fill { modulus: u32, live: bool },
+    Insertion(&'f [u8]),
+    Jump(Link),
+}
+
+impl Item<'_> {
+    fn kind(&self) -> ChangeKind {
+        match self.what {
+            What::Fill { .. } => ChangeKind::Fill,
+            What::Insertion(_) => ChangeKind::Insertion,
+            What::Jump(_) => ChangeKind::Resize,
+        }
+    }
+
+    fn short_jump(&self) -> Option<Link> {
+        match self.what {
+            What::Jump(link) if self.new == self.old => Some(link),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Placement<'f> {
+    pub items: Vec<Item<'f>>,
+    pub map: Map,
+}
+
+/// The displacement that a reference needs.
+pub(super) fn displacement(map: &Map, link: &Link) -> i64 {
+    let end = map.position(link.end(), Side::End);
+    link.target + map.shift(link.target, Side::Start) - i64::from(end.0)
+}
+
+fn is_short(displacement: i64) -> bool {
+    i8::try_from(displacement).is_ok()
+}
+
+impl<'f> Placement<'f> {
+    pub fn solve(
+        object: &Object,
+        id: SectionId,
+        text: &Text,
+        insertions: &[(Place, &'f [u8])],
+        rigid: &RigidRanges,
+    ) -> Result<Self, Vec<Rigid>> {
+        let is_edited = |range: &Range<u32>| {
+            let first = insertions.partition_point(|(place, _)| place.offset < range.start);
+            insertions.get(first).is_some_and(|(place, _)| place.offset < range.end)
+        };
+        let mut items =
+            elastic_fills(text, |fill| rigid.overlapping(id, &fill.range).is_some() || is_edited(&fill.range));
+        items.extend(insertions.iter().map(|&(place, bytes)| Item {
+            at: place.offset,
+            old: 0,
+            new: bytes.len() as u32,
+            what: What::Insertion(bytes),
+        }));
+        let may_widen = |link: &&Link| link.growth > 0 && rigid.holding(id.at(link.at)).is_none();
+        items.extend(text.links.iter().filter(may_widen).map(|&link| Item {
+            at: link.at,
+            old: link.len.into(),
+            new: link.len.into(),
+            what: What::Jump(link),
+        }));
+        items.sort_by_key(|item| (item.at, item.kind()));
+
+        let mut placement = Self { items, map: Map::default() };
+        for round in 1.. {
+            placement.place();
+            if placement.map.growth()
+                > SECTION_LIMIT as i64 / 16 + 16 * i64::from(object.section(id).len()).min(1 << 25)
+            {
+                return Err(vec![Rigid::whole(id, Reason::FieldOverflow)]);
+            }
+            if !placement.widen() {
+                break;
+            }
+            if round == EXACT_ROUNDS {
+                placement.widen_for_any_fill();
+            }
+        }
+        let stuck = text.links.iter().filter(|link| link.size == 1 && !may_widen(link));
+        let broken = stuck.filter(|link| !is_short(displacement(&placement.map, link)));
+        let conflicts: Vec<_> =
+            broken.map(|link| Rigid::between(id, link.at.into(), link.target, Reason::BranchRange)).collect();
+        if conflicts.is_empty() { Ok(placement) } else { Err(conflicts) }
+    }
+
+    pub fn branches_widened(&self) -> usize {
+        self.items.iter().filter(|item| item.kind() == ChangeKind::Resize && item.new != item.old).count()
+    }
+
+    fn place(&mut self) {
+        self.map = Map::default();
+        for item in &mut self.items {
+            if let What::Fill { modulus, .. } = item.what {
+                item.new = self.map.fill_size(item.old, modulus);
+            }
+            self.map.push(item.kind(), item.at, item.old, item.new);
+        }
+    }
+
+    /// True if any jump grew.
+    fn widen(&mut self) -> bool {
+        let mut grew = false;
+        for item in &mut self.items {
+            if let Some(link) = item.short_jump().filter(|link| !is_short(displacement(&self.map, link))) {
+                item.new += u32::from(link.growth);
+                grew = true;
+            }
+        }
+        grew
+    }
+
+    /// Widens each jump that might not reach, whatever the fill becomes. A jump that grows disturbs only its neighbours.
+    fn widen_for_any_fill(&mut self) {
+        let mut worst = Map::default();
+        for item in &self.items {
+            let new = if let What::Fill { modulus, .. } = item.what { modulus - 1 } else { item.new };
+            worst.push(item.kind(), item.at, item.old, new.max(item.old));
+        }
+        let items = &mut self.items;
+        let mut needs: Vec<i64> =
+            items.iter().map(|item| item.short_jump().map_or(0, |link| displacement(&worst, &link))).collect();
+        let mut pending: Vec<usize> = (0..items.len()).filter(|&index| !is_short(needs[index])).collect();
+        while let Some(index) = pending.pop() {
+            let Some(grown) = items[index].short_jump() else { continue };
+            items[index].new += u32::from(grown.growth);
+            let first = items.partition_point(|item| item.at < grown.at.saturating_sub(SHORT_REACH));
+            for near in (first..items.len()).take_while(|&near| items[near].at <= grown.at + SHORT_REACH) {
+                let Some(link) = items[near].short_jump() else { continue };
+                let (from, at) = (i64::from(link.end()), i64::from(grown.at));
+                if (from.min(link.target)..from.max(link.target)).contains(&at) {
+                    needs[near] += i64::from(grown.growth) * if link.target > from { 1 } else { -1 };
+                    pending.extend(Some(near).filter(|_| !is_short(needs[near])));
+                }
+            }
+        }
+    }
+}
+
+/// The fill that may change size.
+///
+/// A function's own fill takes on the alignments within the function, so that one that is not edited moves whole.
+fn elastic_fills<'f>(text: &Text, is_frozen: impl Fn(&Fill) -> bool) -> Vec<Item<'f>> {
+    let mut items = Vec::new();
+    let mut carried = 1;
+    for fill in text.fills.iter().rev() {
+        let modulus = if fill.aligns == Aligns::Block { fill.modulus } else { fill.modulus.max(carried) };
+        let is_inside = text.regions.holding(fill.range.end).is_some_and(|region| region.start < fill.range.end);
+        let is_frozen = is_frozen(fill);
+        carried = if fill.aligns == Aligns::Unit && !is_inside && !is_frozen { 1 } else { carried.max(modulus) };
+        if !is_frozen {
+            let old = fill.range.len() as u32;
+            items.push(Item { at: fill.range.start, old, new: old, what: What::Fill { modulus, live: fill.live } });
+        }
+    }
+    items.reverse();
+    items
+}

@@ -1,0 +1,55 @@
+//! Answers whether a place lies in a rigid range.
+
+use std::ops::Range;
+
+use crate::Reason;
+use crate::lift::Analysis;
+use crate::lift::text::Aligns;
+use crate::model::{Place, Rigid, SectionId};
+
+pub(super) struct RigidRanges {
+    /// By start: the furthest end of any range that starts there or earlier in the section, and that range's reason.
+    reach: Vec<(Place, u32, Reason)>,
+}
+
+impl RigidRanges {
+    pub fn new(analysis: &Analysis, ranges: &[Rigid]) -> Self {
+        let ranges = ranges.iter().filter(|rigid| !rigid.range.is_empty());
+        let mut reach: Vec<_> = ranges
+            .map(|rigid| (rigid.section.at(aligned_start(analysis, rigid)), rigid.range.end, rigid.reason))
+            .collect();
+        reach.sort_unstable();
+        for index in 1..reach.len() {
+            let (earlier, this) = (reach[index - 1], &mut reach[index]);
+            if earlier.0.section == this.0.section && earlier.1 >= this.1 {
+                (this.1, this.2) = (earlier.1, earlier.2);
+            }
+        }
+        Self { reach }
+    }
+
+    /// The reason of a range that starts before `range` ends, and ends after it starts.
+    pub fn overlapping(&self, section: SectionId, range: &Range<u32>) -> Option<Reason> {
+        let earlier = &self.reach[..self.reach.partition_point(|&(start, ..)| start < section.at(range.end))];
+        earlier
+            .last()
+            .filter(|&&(start, end, _)| start.section == section && range.start < end)
+            .map(|&(.., reason)| reason)
+    }
+
+    pub fn holding(&self, place: Place) -> Option<Reason> {
+        self.overlapping(place.section, &(place.offset..place.offset + 1))
+    }
+}
+
+/// Within a rigid range no fill can restore the alignment of a function or of data. The last fill ahead of the range has
+/// to, so all from there on is rigid too.
+fn aligned_start(analysis: &Analysis, rigid: &Rigid) -> u32 {
+    let fills = &analysis.text(rigid.section).fills;
+    let (before, rest) = fills.split_at(fills.partition_point(|fill| fill.range.end <= rigid.range.start));
+    let mut within = rest.iter().take_while(|fill| fill.range.start < rigid.range.end);
+    if !within.any(|fill| fill.aligns != Aligns::Block && fill.modulus > 1) {
+        return rigid.range.start;
+    }
+    before.iter().rfind(|fill| fill.aligns != Aligns::Block).map_or(0, |fill| fill.range.end)
+}

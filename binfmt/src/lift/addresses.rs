@@ -1,0 +1,263 @@
+//! Decides what must be rigid, given what code does with the addresses of code.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use iced_x86::{Mnemonic, OpKind, Register};
+
+use super::analysis::Lifter;
+use super::decode::Reader;
+use super::sweep;
+use super::text::{Aligns, Looks, mark};
+use super::trace::{How, Use};
+use crate::Reason;
+use crate::bytes::{read_int, read_uint, usizes};
+use crate::model::{Place, Rigid, SectionId};
+
+/// A read of this many bytes may need its alignment.
+const VECTOR_SIZE: u32 = 16;
+/// How far back from an indirect jump the instruction that computes its target is sought.
+const JUMP_LOOKBACK: usize = 8;
+
+fn code_place(lifter: &Lifter, used: &Use) -> Option<Place> {
+    lifter.object.place(used.address.section, used.address.offset).filter(|place| lifter.object.is_code(place.section))
+}
+
+/// Marks the places that code names, and takes a label whose address is only passed around for a function.
+pub(super) fn follow(lifter: &mut Lifter, uses: &[Use]) {
+    let is_data_use = |used: &&Use| matches!(used.how, How::Read(_) | How::Indexed | How::Summed | How::OffsetFrom(_));
+    let data: HashSet<Place> = uses.iter().filter(is_data_use).filter_map(|used| code_place(lifter, used)).collect();
+    for used in uses.iter().filter(|used| !matches!(used.how, How::BaseOf(_))) {
+        let Some(place) = code_place(lifter, used) else { continue };
+        if lifter.has(place, mark::NAMED | mark::ENTRY) && lifter.declared.labels_at(place).is_empty() {
+            continue;
+        }
+        lifter.mark(place, mark::NAMED);
+        if lifter.has(place, mark::START) {
+            lifter.mark(place, mark::TARGET);
+        } else if !data.contains(&place) && !lifter.declared.labels_at(place).is_empty() && !lifter.may_dispatch(place)
+        {
+            sweep::presume_function(lifter, place);
+        }
+    }
+    lifter.settle();
+}
+
+pub(super) fn constrain(lifter: &mut Lifter, uses: &[Use]) {
+    // Bytes that were decoded, but may be data: not even a displacement in them may change.
+    let mut doubtful = Vec::new();
+    let mut based = HashSet::new();
+    for used in uses {
+        let text = lifter.text(used.by.section);
+        let is_instruction = text.has(used.by.offset, mark::START)
+            || text.opaque_at(used.by.offset).is_some_and(|piece| piece.looks == Looks::Code);
+        if is_instruction && lifter.object.is_code(used.address.section) {
+            constrain_use(lifter, used, &mut doubtful, &mut based);
+        }
+    }
+    for id in lifter.code_sections() {
+        pin_unbased(lifter, id, &based);
+        pin_blind_dispatches(lifter, id);
+    }
+    pin_presumed_functions(lifter, &mut doubtful);
+    doubtful.sort_by_key(|(section, range): &(SectionId, Range<u32>)| (*section, range.start, range.end));
+    doubtful.dedup();
+    for (id, range) in doubtful {
+        let links = &lifter.found.texts[id.index()].links;
+        let within = links[links.partition_point(|link| link.end() <= range.start)..]
+            .iter()
+            .take_while(|link| link.at < range.end);
+        let ties = within.map(|link| Rigid::between(id, link.at.into(), link.target, Reason::ReadAsData));
+        lifter.found.rigid.extend(ties);
+    }
+}
+
+type Ranges = Vec<(SectionId, Range<u32>)>;
+
+fn constrain_use(lifter: &mut Lifter, used: &Use, doubtful: &mut Ranges, based: &mut HashSet<(SectionId, usize)>) {
+    let (id, offset) = (used.address.section, used.address.offset);
+    let text = lifter.text(id);
+    let at = offset.clamp(0, text.len().into()) as u32;
+    let piece = text.opaque_at(at).cloned();
+    match (used.how, piece) {
+        (How::OffsetFrom(origin), piece) => {
+            if !piece.is_some_and(|piece| (piece.range.start.into()..=piece.range.end.into()).contains(&origin)) {
+                lifter.tie(id, origin, offset, Reason::AddressArithmetic);
+            }
+        }
+        (How::BaseOf(index), _) => {
+            let field = i64::from(lifter.object.section(id).relocs[index].offset);
+            if !based.insert((id, index)) && lifter.found.bias(id, index) != offset - field {
+                based.remove(&(id, index));
+            }
+            lifter.set_bias(id, index, offset - field);
+            lifter.tie(id, offset, field, Reason::AddressArithmetic);
+        }
+        (How::Read(size), Some(piece)) => {
+            doubtful.push((id, at..at + size));
+            if at + size > piece.range.end {
+                lifter.pin(id, at..at + size, Reason::ReadAsData);
+            }
+        }
+        (How::Indexed, Some(piece)) => doubtful.push((id, at..piece.range.end)),
+        (How::Table { size, signed }, Some(piece)) => pin_plain_table(lifter, id.at(at), piece.range.end, size, signed),
+        (How::Summed, Some(piece)) => {
+            // The sum may be a jump's target, and the pointer that of a table of offsets, or of a label never reached.
+            let user = lifter.text(used.by.section).region_around(used.by.offset);
+            if used.by.section == id && has_computed_jump(lifter, id, &user) {
+                lifter.pin(
+                    id,
+                    user.start.min(piece.range.start)..user.end.max(piece.range.end),
+                    Reason::AddressArithmetic,
+                );
+            } else if piece.looks == Looks::Code {
+                lifter.pin_region(id.at(at), Reason::AddressArithmetic);
+            }
+        }
+        (How::Taken | How::Escapes, Some(_)) | (How::Table { .. }, None) => {}
+        (How::Taken | How::Escapes, None) if text.has(at, mark::ENTRY) || offset == text.len().into() => {}
+        (How::Taken, None) if text.has(at, mark::START) => {}
+        (How::Read(size), None) if size < VECTOR_SIZE => {
+            doubtful.push((id, at..at + size));
+            lifter.pin(id, at..at + size, Reason::ReadAsData);
+        }
+        (How::Read(_) | How::Indexed, None) => {
+            let range = with_trailing_data(lifter, id.at(at));
+            doubtful.push((id, at..range.end));
+            keep_alignment(lifter, id.at(range.start));
+            lifter.pin(id, range, Reason::ReadAsData);
+        }
+        (How::Summed, None) if text.has(at, mark::ENTRY) => {
+            lifter.pin(id, with_like_stubs(lifter, id.at(at)), Reason::AddressArithmetic)
+        }
+        (How::Taken | How::Escapes | How::Summed, None) => {
+            lifter.pin(id, with_trailing_data(lifter, id.at(at)), Reason::AddressArithmetic)
+        }
+    }
+}
+
+/// The function around a place, and any data right behind it, for which the place may be a biased pointer.
+fn with_trailing_data(lifter: &Lifter, place: Place) -> Range<u32> {
+    let text = lifter.text(place.section);
+    let region = text.region_around(place.offset);
+    region.start..text.opaque_at(region.end).map_or(region.end, |piece| piece.range.end)
+}
+
+/// The function at a place, and those that follow it with the same size and spacing.
+fn with_like_stubs(lifter: &Lifter, place: Place) -> Range<u32> {
+    let text = lifter.text(place.section);
+    let regions = &text.regions.0[text.regions.rank(place.offset).saturating_sub(1)..];
+    let stride = |pair: &[Range<u32>]| pair[1].start - pair[0].start;
+    let alike = regions.windows(2).take_while(|pair| pair[0].len() == pair[1].len() && stride(pair) == stride(regions));
+    let first = text.region_around(place.offset);
+    first.start..alike.last().map_or(first.end, |pair| pair[1].end)
+}
+
+fn keep_alignment(lifter: &mut Lifter, place: Place) {
+    let align = lifter.object.section(place.section).align;
+    let fills = &mut lifter.text_mut(place.section).fills;
+    let before = fills.partition_point(|fill| fill.range.end <= place.offset);
+    if let Some(fill) = fills[..before].iter_mut().rfind(|fill| fill.aligns != Aligns::Block) {
+        fill.modulus = align;
+    }
+}
+
+/// A table in code whose entries the assembler resolved. It keeps its distance to all that they reach.
+fn pin_plain_table(lifter: &mut Lifter, start: Place, limit: u32, size: u8, signed: bool) {
+    let entries = lifter.object.section(start.section).data[usizes(&(start.offset..limit))].chunks_exact(size.into());
+    let targets = entries.map(|entry| {
+        i64::from(start.offset).saturating_add(if signed { read_int(entry) } else { read_uint(entry) as i64 })
+    });
+    let text = lifter.text(start.section);
+    let lands =
+        |target: &i64| u32::try_from(*target).is_ok_and(|at| text.has(at, mark::START) || text.opaque_at(at).is_some());
+    let (low, high) = targets
+        .take_while(lands)
+        .fold((start.offset.into(), start.offset.into()), |(low, high): (i64, i64), at| (low.min(at), high.max(at)));
+    lifter.tie(start.section, low, high, Reason::AddressArithmetic);
+}
+
+/// A relative relocation in an operand that is not RIP-relative counts from an address in some register. If that was not
+/// found, neither end may move.
+fn pin_unbased(lifter: &mut Lifter, id: SectionId, based: &HashSet<(SectionId, usize)>) {
+    let object = lifter.object;
+    for (index, reloc) in object.section(id).relocs.iter().enumerate().filter(|(_, reloc)| reloc.is_relative()) {
+        let text = lifter.text(id);
+        let is_operand = || text.opaque_at(reloc.offset).is_none_or(|piece| piece.looks != Looks::Data);
+        let has_bias = (4..=8).contains(&lifter.found.bias(id, index)) || based.contains(&(id, index));
+        if has_bias || !is_operand() {
+            continue;
+        }
+        let region = text.region_around(reloc.offset);
+        if let Some((section, own)) = object.aim(reloc, 0).filter(|&(section, _)| object.is_code(section)) {
+            let from = |base: u32| own.saturating_add(i64::from(base) - i64::from(reloc.offset));
+            lifter.tie(section, from(region.start), from(region.end), Reason::AddressArithmetic);
+        }
+        lifter.pin(id, region, Reason::AddressArithmetic);
+    }
+}
+
+/// A function jumps by means that no relocation shows if it has blocks that nothing names, or adds up a target with no
+/// table.
+fn pin_blind_dispatches(lifter: &mut Lifter, id: SectionId) {
+    let section = lifter.object.section(id);
+    let text = lifter.text(id);
+    let mut blind = Vec::new();
+    for region in text.regions.0.iter().filter(|region| !text.dispatches_in(region).is_empty()) {
+        let pieces = text.opaque[text.opaque.partition_point(|piece| piece.range.start < region.start)..].iter();
+        let hides_code = pieces.take_while(|piece| piece.range.start < region.end).any(|piece| match piece.looks {
+            Looks::Space => false,
+            Looks::Code => {
+                section.relocs_in(piece.range.clone()).is_empty() || !text.has(piece.range.start, mark::NAMED)
+            }
+            Looks::Data => {
+                !section.relocs[section.relocs_in(piece.range.clone())].iter().any(|reloc| !reloc.is_relative())
+            }
+        });
+        let places = id.at(region.start)..id.at(region.end);
+        let labels = &lifter.found.labels;
+        let has_label = labels
+            .get(labels.partition_point(|&label| label < places.start))
+            .is_some_and(|label| places.contains(label));
+        let has_table = has_label || lifter.found.tables.range(places).next().is_some();
+        if hides_code || !has_table && has_computed_jump(lifter, id, region) {
+            blind.push(Rigid { section: id, range: region.clone(), reason: Reason::AddressArithmetic });
+        }
+    }
+    lifter.found.rigid.extend(blind);
+}
+
+/// Whether some jump in the range goes through a register that was just set by an addition.
+fn has_computed_jump(lifter: &Lifter, id: SectionId, range: &Range<u32>) -> bool {
+    let text = lifter.text(id);
+    let mut reader = Reader::new(lifter.object, id);
+    text.dispatches_in(range).iter().any(|&jump| {
+        let earlier = std::iter::successors(Some(jump), |&at| text.previous(at)).take(JUMP_LOOKBACK);
+        let mut instructions = earlier.filter_map(|at| Some(reader.read(at)?.instruction));
+        let Some(jump) = instructions.next().filter(|jump| jump.op0_kind() == OpKind::Register) else { return false };
+        let setter =
+            instructions.find(|other| other.op0_register().full_register() == jump.op0_register().full_register());
+        setter.is_some_and(|setter| match setter.mnemonic() {
+            Mnemonic::Lea => setter.memory_index() != Register::None,
+            mnemonic => matches!(mnemonic, Mnemonic::Add | Mnemonic::Sub),
+        })
+    })
+}
+
+/// A symbol with no type may name a table that happens to decode. Then bytes that nothing names are left over behind it.
+fn pin_presumed_functions(lifter: &mut Lifter, doubtful: &mut Ranges) {
+    let presumed: Vec<_> = lifter.found.functions.iter().filter(|extent| extent.presumed).cloned().collect();
+    for extent in presumed {
+        let (id, range) = (extent.entry.section, extent.entry.offset..extent.end);
+        let text = lifter.text(id);
+        let pieces = text.opaque[text.opaque.partition_point(|piece| piece.range.start < range.start)..].iter();
+        let has_leftovers = pieces.take_while(|piece| piece.range.start < range.end).any(|piece| {
+            let named = piece.range.clone().find(|&at| text.has(at, mark::NAMED)).unwrap_or(piece.range.end);
+            !super::gaps::is_filler(lifter.object, id, piece.range.start..named)
+        });
+        if has_leftovers {
+            doubtful.push((id, range.clone()));
+            lifter.pin(id, range, Reason::UnprovedCode);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Decodes one instruction of a section together with its relocations.
+
+use iced_x86::{Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use crate::model::{Object, Place, Reloc, RelocKind, SectionId};
+
+/// Whether an instruction does nothing: a NOP, or one of the moves that assemblers fill 32-bit code with.
+pub fn is_nop(instruction: &Instruction) -> bool {
+    let is_32_bit = instruction.code_size() == iced_x86::CodeSize::Code32;
+    match instruction.code() {
+        Code::Nopw | Code::Nopd | Code::Nopq => true,
+        Code::Nop_rm16 | Code::Nop_rm32 | Code::Nop_rm64 => !instruction.is_ip_rel_memory_operand(),
+        Code::Mov_rm32_r32 | Code::Mov_r32_rm32 => {
+            is_32_bit && instruction.op0_register() == instruction.op1_register()
+        }
+        Code::Lea_r32_m => {
+            is_32_bit
+                && instruction.memory_base() == instruction.op0_register()
+                && instruction.memory_index() == Register::None
+                && instruction.memory_displacement32() == 0
+        }
+        _ => false,
+    }
+}
+
+/// Whether control can reach the next instruction.
+pub(crate) fn falls_through(instruction: &Instruction) -> bool {
+    use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
+    !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
+}
+
+pub(crate) fn is_call(instruction: &Instruction) -> bool {
+    matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
+}
+
+/// Whether the next bytes need not be code although control could reach them, as after a call to `abort`.
+pub(super) fn may_not_return(instruction: &Instruction) -> bool {
+    is_call(instruction)
+        || instruction.flow_control() == FlowControl::Interrupt
+        || instruction.mnemonic() == Mnemonic::Hlt
+}
+
+pub(crate) fn is_direct_branch(instruction: &Instruction) -> bool {
+    matches!(instruction.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64)
+}
+
+pub(super) fn has_memory_operand(instruction: &Instruction) -> bool {
+    instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+}
+
+/// An instruction in its section. Its address is its offset.
+pub(super) struct Step<'o> {
+    pub instruction: Instruction,
+    pub at: u32,
+    pub end: u32,
+    pub relocs: &'o [Reloc],
+    /// The index of the first of them in the section.
+    pub first_reloc: usize,
+    /// Only where there is a relocation or a relative operand.
+    pub fields: ConstantOffsets,
+}
+
+impl<'o> Step<'o> {
+    fn reloc_at(&self, field: usize) -> Option<&'o Reloc> {
+        self.relocs.iter().find(|reloc| reloc.size > 0 && reloc.offset == self.at + field as u32)
+    }
+
+    pub fn displacement_reloc(&self) -> Option<&'o Reloc> {
+        self.reloc_at(self.fields.displacement_offset()).filter(|_| self.fields.has_displacement())
+    }
+
+    pub fn immediate_reloc(&self) -> Option<&'o Reloc> {
+        self.reloc_at(self.fields.immediate_offset()).filter(|_| self.fields.has_immediate())
+    }
+
+    /// The relocation of the operand that counts from the instruction's end.
+    pub fn relative_reloc(&self) -> Option<&'o Reloc> {
+        if is_direct_branch(&self.instruction) {
+            return self.immediate_reloc();
+        }
+        self.displacement_reloc().filter(|_| self.instruction.is_ip_rel_memory_operand())
+    }
+
+    /// Whether each relocation fills an operand. If not, the bytes are no instruction.
+    pub fn relocs_fit(&self) -> bool {
+        let fields = &self.fields;
+        let operands = [
+            (fields.displacement_offset(), fields.displacement_size()),
+            (fields.immediate_offset(), fields.immediate_size()),
+        ];
+        let fits = |reloc: &Reloc| operands.contains(&((reloc.offset - self.at) as usize, reloc.size.into()));
+        self.relocs.iter().all(|reloc| reloc.size == 0 || fits(reloc))
+    }
+
+    pub fn is_nop(&self) -> bool {
+        self.relocs.is_empty() && is_nop(&self.instruction)
+    }
+
+    /// The offset that a branch or RIP-relative operand reaches, if the assembler resolved it.
+    pub fn resolved_target(&self) -> Option<i64> {
+        let instruction = &self.instruction;
+        let target = match instruction.op0_kind() {
+            OpKind::NearBranch32 => (instruction.near_branch32() as i32).into(),
+            OpKind::NearBranch64 => instruction.near_branch64() as i64,
+            _ if instruction.is_ip_rel_memory_operand() => (instruction.ip_rel_memory_address() as i32).into(),
+            _ => return None,
+        };
+        self.relative_reloc().is_none().then_some(target)
+    }
+
+    /// A jump through a register or a table, as opposed to a tail call through the GOT.
+    pub fn is_dispatch(&self) -> bool {
+        self.instruction.flow_control() == FlowControl::IndirectBranch
+            && !self.instruction.is_ip_rel_memory_operand()
+            && self.displacement_reloc().is_none_or(|reloc| reloc.kind != RelocKind::Slot)
+    }
+}
+
+/// A decoder over one section.
+pub(super) struct Reader<'o> {
+    object: &'o Object<'o>,
+    pub section: SectionId,
+    relocs: &'o [Reloc],
+    decoder: Decoder<'o>,
+    /// Where the last instruction ended, and the first relocation from there on.
+    resume: (u32, usize),
+}
+
+impl<'o> Reader<'o> {
+    pub fn new(object: &'o Object, id: SectionId) -> Self {
+        let section = object.section(id);
+        let decoder = Decoder::new(object.bitness, &section.data, DecoderOptions::NONE);
+        Self { object, section: id, relocs: &section.relocs, decoder, resume: (0, 0) }
+    }
+
+    /// `None` if no instruction that padfn can move starts here.
+    #[inline]
+    pub fn read(&mut self, at: u32) -> Option<Step<'o>> {
+        self.decoder.set_position(at as usize).ok()?;
+        self.decoder.set_ip(at.into());
+        let instruction = self.decoder.decode();
+        if instruction.is_invalid() || instruction.op0_kind() == OpKind::NearBranch16 {
+            return None;
+        }
+        let end = at + instruction.len() as u32;
+        let first_reloc =
+            if self.resume.0 == at { self.resume.1 } else { self.relocs.partition_point(|reloc| reloc.offset < at) };
+        let count = self.relocs[first_reloc..].iter().take_while(|reloc| reloc.offset < end).count();
+        self.resume = (end, first_reloc + count);
+        let fields = if count > 0 || instruction.is_ip_rel_memory_operand() || is_direct_branch(&instruction) {
+            self.decoder.get_constant_offsets(&instruction)
+        } else {
+            ConstantOffsets::default()
+        };
+        Some(Step { instruction, at, end, relocs: &self.relocs[first_reloc..][..count], first_reloc, fields })
+    }
+
+    /// Where a direct jump or call goes, if that is code of this object.
+    pub fn destination(&self, step: &Step) -> Option<Place> {
+        if !is_direct_branch(&step.instruction) {
+            return None;
+        }
+        match step.relative_reloc() {
+            Some(reloc) => self.object.target(reloc, (step.end - reloc.offset).into()),
+            None => self.object.place(self.section, step.resolved_target()?),
+        }
+        .filter(|place| self.object.is_code(place.section))
+    }
+
+    /// The first instruction from `at` on that is no NOP.
+    pub fn skip_nops(&mut self, mut at: u32) -> Option<Step<'o>> {
+        for _ in 0..256 {
+            match self.read(at)? {
+                step if step.is_nop() => at = step.end,
+                step => return Some(step),
+            }
+        }
+        None
+    }
+
+    /// If the instruction is a call made to learn its own address: the register that gets the return address, and the
+    /// offset from which on it holds it.
+    pub fn program_counter(&mut self, call: &Step) -> Option<(Register, u32)> {
+        if !call.instruction.is_call_near() {
+            return None;
+        }
+        let Some(target) = self.destination(call) else {
+            return Some((thunk_register(self.object.symbol_of(call.relative_reloc()?).name)?, call.end));
+        };
+        let mut callee = Reader::new(self.object, target.section);
+        let first = callee.skip_nops(target.offset)?;
+        let load = &first.instruction;
+        if load.op0_kind() != OpKind::Register {
+            return None;
+        }
+        if load.mnemonic() == Mnemonic::Pop && call.relocs.is_empty() && first.at >= call.end {
+            return Some((load.op0_register(), first.end));
+        }
+        let reads_top = load.mnemonic() == Mnemonic::Mov
+            && matches!(load.memory_base(), Register::ESP | Register::RSP)
+            && load.memory_index() == Register::None
+            && load.memory_displacement64() == 0;
+        (reads_top && callee.skip_nops(first.end)?.instruction.mnemonic() == Mnemonic::Ret)
+            .then(|| (load.op0_register(), call.end))
+    }
+}
+
+/// The register that one of GCC's PIC thunks sets, going by its name.
+fn thunk_register(name: &[u8]) -> Option<Register> {
+    Some(match name.strip_prefix(b"__x86.get_pc_thunk.").or(name.strip_prefix(b"__i686.get_pc_thunk."))? {
+        b"ax" => Register::EAX,
+        b"bx" => Register::EBX,
+        b"cx" => Register::ECX,
+        b"dx" => Register::EDX,
+        b"si" => Register::ESI,
+        b"di" => Register::EDI,
+        b"bp" => Register::EBP,
+        _ => return None,
+    })
+}

@@ -1,0 +1,266 @@
+//! A function as a pass sees it: the input's instructions, with the edits so far laid over them.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
+
+use super::Program;
+use super::cfg::Cfg;
+use super::decode::{Reader, Step, falls_through, is_call, is_direct_branch, is_nop};
+use super::extent::Extent;
+use crate::error::{Error, Result};
+use crate::model::Place;
+
+/// One instruction of a function. Identifiers sort in the order of the code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InstId {
+    place: Place,
+    /// For an inserted instruction, how many bytes ahead of the input's instruction it starts.
+    ahead: Reverse<u32>,
+}
+
+impl InstId {
+    /// The instruction of the input that this is, or that this was inserted ahead of.
+    pub fn place(self) -> Place {
+        self.place
+    }
+
+    fn original(place: Place) -> Self {
+        Self { place, ahead: Reverse(0) }
+    }
+}
+
+/// A decoded instruction.
+#[derive(Debug, Clone, Copy)]
+pub struct Inst {
+    id: InstId,
+    instruction: Instruction,
+    is_relocated: bool,
+    is_dispatch: bool,
+    destination: Option<Place>,
+}
+
+impl Inst {
+    /// Its identifier.
+    pub fn id(&self) -> InstId {
+        self.id
+    }
+
+    /// The instruction. Its address is its offset in the input's section.
+    pub fn decoded(&self) -> &Instruction {
+        &self.instruction
+    }
+
+    /// Whether it does nothing.
+    pub fn is_nop(&self) -> bool {
+        !self.is_relocated && is_nop(&self.instruction)
+    }
+
+    /// Whether the linker fills in an operand, so that the decoded value is not the final one.
+    pub fn is_relocated(&self) -> bool {
+        self.is_relocated
+    }
+}
+
+/// A change that a pass asks for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Edit {
+    /// Puts instructions ahead of another. All that reached the other now reaches the first of them.
+    Insert {
+        /// The other instruction.
+        before: InstId,
+        /// Whole instructions that refer to no address of code and fall through.
+        bytes: Vec<u8>,
+    },
+}
+
+/// A function, with its cold parts and any code of others that it jumps into.
+pub struct Function<'p> {
+    program: &'p Program<'p>,
+    extent: &'p Extent,
+    pub(crate) insertions: BTreeMap<Place, Vec<u8>>,
+    cfg: OnceLock<Cfg>,
+}
+
+impl<'p> Function<'p> {
+    pub(super) fn new(program: &'p Program<'p>, extent: &'p Extent) -> Self {
+        Self { program, extent, insertions: BTreeMap::new(), cfg: OnceLock::new() }
+    }
+
+    /// Its symbols, the most public first.
+    pub fn names(&self) -> impl Iterator<Item = Cow<'p, str>> + use<'p> {
+        let symbols = &self.program.object.symbols;
+        let labels = self.program.declared.labels_at(self.extent.entry).iter();
+        labels.map(|&(_, index)| String::from_utf8_lossy(symbols[index as usize].name)).filter(|name| !name.is_empty())
+    }
+
+    /// Its first symbol, or else its section and offset.
+    pub fn name(&self) -> Cow<'p, str> {
+        self.names().next().unwrap_or_else(|| self.program.object.show(self.extent.entry).into())
+    }
+
+    /// The name of its section.
+    pub fn section_name(&self) -> Cow<'p, str> {
+        self.program.object.section(self.extent.entry.section).label()
+    }
+
+    /// Its offsets in the input's section. With no stated size, it runs to the next function.
+    pub fn range(&self) -> Range<u32> {
+        self.extent.entry.offset..self.extent.end
+    }
+
+    /// 32 or 64.
+    pub fn bitness(&self) -> u32 {
+        self.program.object.bitness
+    }
+
+    /// Its first instruction.
+    pub fn entry(&self) -> InstId {
+        self.head(self.extent.entry)
+    }
+
+    /// Whether the compiler expects an instruction to be seldom run.
+    pub fn is_cold(&self, id: InstId) -> bool {
+        self.program.declared.is_cold(self.program.object, id.place)
+    }
+
+    /// Whether any edit has been applied.
+    pub fn is_edited(&self) -> bool {
+        !self.insertions.is_empty()
+    }
+
+    /// What control meets first on reaching `place`.
+    fn head(&self, place: Place) -> InstId {
+        InstId { place, ahead: Reverse(self.insertions.get(&place).map_or(0, |bytes| bytes.len() as u32)) }
+    }
+
+    /// Decodes an instruction. `None` if the bytes are none that padfn knows.
+    pub fn instruction(&self, id: InstId) -> Option<Inst> {
+        if id.ahead.0 > 0 {
+            let inserted = self.insertions.get(&id.place)?;
+            let bytes = inserted.get(inserted.len().checked_sub(id.ahead.0 as usize)?..)?;
+            let instruction =
+                Decoder::with_ip(self.bitness(), bytes, id.place.offset.into(), DecoderOptions::NONE).decode();
+            return Some(Inst { id, instruction, is_relocated: false, is_dispatch: false, destination: None });
+        }
+        let mut reader = Reader::new(self.program.object, id.place.section);
+        let step = reader.read(id.place.offset).filter(Step::relocs_fit)?;
+        let (is_relocated, is_dispatch, destination) =
+            (!step.relocs.is_empty(), step.is_dispatch(), reader.destination(&step));
+        Some(Inst { id, instruction: step.instruction, is_relocated, is_dispatch, destination })
+    }
+
+    /// The instruction at `place`, unless control leaves this function there.
+    fn within(&self, place: Place) -> Option<InstId> {
+        let is_code = place.offset < self.program.object.section(place.section).len();
+        (is_code && (place == self.extent.entry || !self.program.starts_function(place))).then(|| self.head(place))
+    }
+
+    /// The instruction that control falls through to, unless that is another function's entry.
+    pub fn next(&self, inst: &Inst) -> Option<InstId> {
+        let length = inst.instruction.len() as u32;
+        if inst.id.ahead.0 > 0 {
+            return Some(InstId { ahead: Reverse(inst.id.ahead.0.checked_sub(length)?), ..inst.id });
+        }
+        let next = inst.id.place.plus(length.into());
+        let ends_function =
+            || self.program.declared.function_before(inst.id.place).is_some_and(|extent| extent.end == next.offset);
+        let never_returns = is_call(&inst.instruction) && ends_function();
+        self.within(next).filter(|_| falls_through(&inst.instruction) && !never_returns)
+    }
+
+    /// Where a jump leads within this function. A tail call leads nowhere, and a jump through a table to many places.
+    pub fn targets(&self, inst: &Inst) -> Vec<InstId> {
+        let place = inst.id.place;
+        if !inst.is_dispatch {
+            let is_jump =
+                !is_call(&inst.instruction) || inst.destination == Some(place.plus(inst.instruction.len() as u64));
+            return inst.destination.filter(|_| is_jump).and_then(|target| self.within(target)).into_iter().collect();
+        }
+        let analysis = self.program.analysis();
+        let places = analysis.tables.get(&place).map(Vec::as_slice).unwrap_or_else(|| {
+            let region = analysis.text(place.section).region_around(place.offset);
+            let rank = |offset| analysis.labels.partition_point(|&label| label < place.section.at(offset));
+            &analysis.labels[rank(region.start)..rank(region.end)]
+        });
+        places.iter().filter_map(|&target| self.within(target)).collect()
+    }
+
+    /// Where an exception that a call throws is caught or cleaned up after.
+    pub fn landing_pad(&self, inst: &Inst) -> Option<InstId> {
+        self.program.landing_pad(inst.id.place).filter(|_| is_call(&inst.instruction)).and_then(|pad| self.within(pad))
+    }
+
+    /// Whether control may arrive at an instruction from outside this function's own flow.
+    pub(super) fn is_entered(&self, id: InstId) -> bool {
+        let text = self.program.analysis().text(id.place.section);
+        id == self.head(id.place) && text.has(id.place.offset, super::text::mark::TARGET)
+    }
+
+    /// The instructions ahead of one in its basic block, nearest first. It is cheaper than [`Self::cfg`].
+    pub fn ahead_in_block(&self, id: InstId) -> impl Iterator<Item = Inst> {
+        let previous = move |id: InstId| {
+            let place = id.place;
+            let first = if id == self.head(place) {
+                let earlier = self
+                    .program
+                    .analysis()
+                    .text(place.section)
+                    .previous(place.offset)
+                    .filter(|_| !self.is_entered(id))?;
+                InstId::original(place.section.at(earlier))
+            } else {
+                self.head(place)
+            };
+            let run = std::iter::successors(self.instruction(first), |inst| self.instruction(self.next(inst)?));
+            run.take_while(|inst| inst.id < id)
+                .last()
+                .filter(|inst| self.next(inst) == Some(id) && !self.ends_block(inst))
+        };
+        std::iter::successors(previous(id), move |inst| previous(inst.id))
+    }
+
+    pub(super) fn ends_block(&self, inst: &Inst) -> bool {
+        let goes_on = inst.instruction.flow_control() == FlowControl::Next || is_call(&inst.instruction);
+        !goes_on || self.landing_pad(inst).is_some()
+    }
+
+    /// Its basic blocks. They are built on the first call, which analyses the whole object.
+    pub fn cfg(&self) -> &Cfg {
+        self.cfg.get_or_init(|| Cfg::build(self))
+    }
+
+    /// Lays edits over the function. Their identifiers all refer to the function as it was before the call.
+    pub fn apply(&mut self, mut edits: Vec<Edit>) -> Result<()> {
+        // An identifier counts back from the input's instruction, so it outlasts an insertion further ahead.
+        edits.sort_by_key(|Edit::Insert { before, .. }| *before);
+        for Edit::Insert { before, bytes } in edits {
+            let is_plain = |instruction: Instruction| {
+                matches!(instruction.flow_control(), FlowControl::Next | FlowControl::Interrupt)
+                    && !instruction.is_ip_rel_memory_operand()
+                    && !is_direct_branch(&instruction)
+            };
+            if bytes.is_empty() || !Decoder::new(self.bitness(), &bytes, DecoderOptions::NONE).iter().all(is_plain) {
+                return Err(Error::InvalidEdit(format!(
+                    "{bytes:02x?} are not whole instructions that can stand anywhere"
+                )));
+            }
+            let stranger = || Error::InvalidEdit(format!("{before:?} is no instruction of this function"));
+            let is_code = self.program.object.sections.get(before.place.section.index()).is_some()
+                && self.program.object.is_code(before.place.section);
+            if !is_code || self.instruction(InstId::original(before.place)).is_none() {
+                return Err(stranger());
+            }
+            let inserted = self.insertions.entry(before.place).or_default();
+            let at = inserted.len().checked_sub(before.ahead.0 as usize).ok_or_else(stranger)?;
+            inserted.splice(at..at, bytes);
+            self.cfg.take();
+        }
+        Ok(())
+    }
+}

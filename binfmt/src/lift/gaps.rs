@@ -1,0 +1,208 @@
+//! Sorts what lies between the proved instructions into fill and opaque pieces, and finds the alignments to keep.
+//!
+//! An object does not record alignment. A function keeps the alignment that it has, visible fill is taken for a request,
+//! and no other is guessed.
+
+use std::ops::Range;
+
+use iced_x86::Code;
+
+use super::analysis::Lifter;
+use super::decode::{Reader, Step, is_direct_branch, may_not_return};
+use super::sweep;
+use super::text::{Aligns, Fill, Looks, Opaque, mark};
+use crate::Reason;
+use crate::bytes::{read_int, usizes};
+use crate::model::{Object, Place, SectionId, SymbolKind};
+
+/// What compilers align loops to. Fill that ends on a higher boundary most likely does so by chance.
+const BLOCK_ALIGN: u32 = 16;
+
+/// Whether some bytes are all NOPs and traps. GNU as may put a jump over them first.
+pub(super) fn is_filler(object: &Object, id: SectionId, range: Range<u32>) -> bool {
+    if range.is_empty() {
+        return true;
+    }
+    let mut reader = Reader::new(object, id);
+    let mut at = range.start;
+    while at < range.end {
+        let Some(step) = reader.read(at) else { return false };
+        let skips_rest = (step.instruction.is_jmp_short_or_near() && step.end < range.end)
+            && step.resolved_target() == Some(range.end.into());
+        if !(step.is_nop() || step.instruction.code() == Code::Int3 || skips_rest) {
+            return false;
+        }
+        at = step.end;
+    }
+    at == range.end
+}
+
+/// Whether nothing but filler stands between `place` and the next function.
+pub(super) fn starts_fill(lifter: &Lifter, place: Place) -> bool {
+    is_filler(lifter.object, place.section, place.offset..lifter.text(place.section).region_around(place.offset).end)
+}
+
+pub(super) fn classify(lifter: &mut Lifter) {
+    for id in lifter.code_sections() {
+        let mut reader = Reader::new(lifter.object, id);
+        for gap in lifter.text(id).gaps() {
+            classify_gap(lifter, &mut reader, gap);
+        }
+        find_live_fill(lifter, id);
+    }
+    lifter.settle();
+    for id in lifter.code_sections() {
+        lifter.text_mut(id).fills.sort_by_key(|fill| fill.range.start);
+        align_entries(lifter, id);
+        let text = lifter.text_mut(id);
+        text.fills.sort_by_key(|fill| (fill.range.start, fill.range.end));
+        text.links.sort_unstable_by_key(|link| link.at);
+    }
+}
+
+/// The request that some NOPs stand for, if they are few enough to be one.
+fn as_fill(lifter: &Lifter, id: SectionId, range: Range<u32>, live: bool) -> Option<Fill> {
+    let natural = natural_alignment(lifter, id.at(range.end));
+    let length = range.len() as u32;
+    let text = lifter.text(id);
+    let (modulus, aligns) = if text.has(range.end, mark::ENTRY) || range.end == text.len() {
+        (natural, Aligns::Unit)
+    } else {
+        (natural.min(BLOCK_ALIGN.max((length + 1).next_power_of_two())), Aligns::Block)
+    };
+    (length < modulus).then_some(Fill { range, modulus, aligns, live })
+}
+
+fn natural_alignment(lifter: &Lifter, place: Place) -> u32 {
+    1 << (place.offset | lifter.object.section(place.section).align).trailing_zeros()
+}
+
+fn classify_gap(lifter: &mut Lifter, reader: &mut Reader, gap: Range<u32>) {
+    let (object, id) = (lifter.object, reader.section);
+    let is_space = is_filler(object, id, gap.clone());
+    let is_named = gap.clone().any(|at| lifter.has(id.at(at), mark::NAMED | mark::ENTRY));
+    if let Some(fill) = as_fill(lifter, id, gap.clone(), false).filter(|_| is_space && !is_named) {
+        return lifter.text_mut(id).fills.push(fill);
+    }
+    let labels = lifter.declared.labels_in(id, &gap);
+    let is_typed = labels.iter().any(|&(_, index)| object.symbols[index as usize].kind == SymbolKind::Data);
+    let steps = if is_typed { None } else { decode_gap(lifter, reader, &gap) };
+    let looks = match &steps {
+        Some(_) if is_space => Looks::Space,
+        Some(_) => Looks::Code,
+        None => Looks::Data,
+    };
+    for step in steps.iter().flatten() {
+        sweep::record(lifter, reader, step);
+        // Data can pass for code with short jumps, but hardly for code with long ones that land well.
+        let is_short = is_direct_branch(&step.instruction) && step.fields.immediate_size() == 1;
+        if let Some(target) = step.resolved_target().filter(|&target| is_short && !gap.contains(&(target as u32))) {
+            lifter.tie(id, step.at.into(), target, Reason::UnprovedCode);
+        }
+    }
+    if looks == Looks::Data && !is_typed {
+        tie_hidden_references(lifter, id, &gap);
+    }
+    let text = lifter.text_mut(id);
+    text.fills.push(Fill {
+        range: gap.start..gap.start,
+        modulus: object.section(id).align,
+        aligns: Aligns::Continuation,
+        live: false,
+    });
+    text.opaque.push(Opaque { range: gap, looks });
+}
+
+/// A gap's instructions, if it decodes from end to end and all that they refer to makes sense.
+fn decode_gap<'o>(lifter: &Lifter, reader: &mut Reader<'o>, gap: &Range<u32>) -> Option<Vec<Step<'o>>> {
+    let mut steps: Vec<Step> = Vec::new();
+    let mut at = gap.start;
+    while at < gap.end {
+        let step = reader.read(at).filter(|step| step.end <= gap.end && step.relocs_fit() && !sweep::is_zeros(step))?;
+        at = step.end;
+        steps.push(step);
+    }
+    let text = lifter.text(reader.section);
+    let lands = |step: &Step| {
+        let Some(target) = step.resolved_target() else { return true };
+        let Some(target) = u32::try_from(target).ok().filter(|&target| target <= text.len()) else { return false };
+        let is_boundary = if gap.contains(&target) {
+            steps.binary_search_by_key(&target, |step| step.at).is_ok()
+        } else {
+            text.has(target, mark::START | mark::TENTATIVE) || target == text.len()
+        };
+        is_boundary || !is_direct_branch(&step.instruction)
+    };
+    steps.iter().all(lands).then_some(steps)
+}
+
+/// Bytes that do not decode as a whole may still hold code. Wherever some could be a reference out of the gap, the
+/// distance is kept, which is right whether they are one or not.
+fn tie_hidden_references(lifter: &mut Lifter, id: SectionId, gap: &Range<u32>) {
+    let object = lifter.object;
+    let section = object.section(id);
+    let may_be_entered = lifter.text(id).regions.holding(gap.start).is_some() && lifter.may_dispatch(id.at(gap.start));
+    for (at, bytes) in gap.clone().map(|at| (at, &section.data[usizes(&(at..gap.end))])) {
+        let (field, size, marks) = match *bytes {
+            [0xe8 | 0xe9, _, _, _, _, ..] => (1, 4, Some(mark::START)),
+            [0x0f, 0x80..=0x8f, _, _, _, _, ..] => (2, 4, Some(mark::START)),
+            [0xeb | 0x70..=0x7f, _, ..] if may_be_entered => (1, 1, Some(mark::ENTRY)),
+            [1..=0xff, modrm, _, _, _, _, ..] if modrm & 0xc7 == 5 && object.bitness == 64 => (2, 4, None),
+            _ => continue,
+        };
+        let target = i64::from(at + field + size) + read_int(&bytes[field as usize..][..size as usize]);
+        let text = lifter.text(id);
+        let is_outside = (0..text.len().into()).contains(&target) && !(gap.start..=gap.end).contains(&(target as u32));
+        // An operand names a function or data, never a point within an instruction.
+        let is_apt = || match marks {
+            Some(marks) => text.has(target as u32, marks),
+            None => text.has(target as u32, mark::ENTRY) || !text.has(target as u32, mark::START | mark::BODY),
+        };
+        if is_outside && is_apt() && section.reloc_at(at + field).is_none() {
+            lifter.tie(id, at.into(), target, Reason::UnprovedCode);
+        }
+    }
+}
+
+/// NOPs that control runs through are fill if they lead up to a jump's target and nothing names them.
+fn find_live_fill(lifter: &mut Lifter, id: SectionId) {
+    let mut at = 0;
+    loop {
+        let text = lifter.text(id);
+        let Some(skipped) = text.marks[at as usize..].iter().position(|marks| marks & mark::NOP != 0) else { return };
+        let start = at + skipped as u32;
+        let continues = |&at: &u32| text.has(at, mark::NOP | mark::BODY) && !text.has(at, mark::TARGET);
+        at = (start + 1..).find(|at| !continues(at)).unwrap_or(start + 1);
+        let is_named = (start..at).any(|at| text.has(at, mark::NAMED | mark::ENTRY));
+        let is_whole = !text.has(start, mark::BODY) && !text.has(at, mark::BODY);
+        if is_whole && text.has(at, mark::TARGET) && !is_named {
+            let fill = as_fill(lifter, id, start..at, true);
+            lifter.text_mut(id).fills.extend(fill);
+        }
+    }
+}
+
+/// Gives an empty fill to each function that directly follows other code.
+fn align_entries(lifter: &mut Lifter, id: SectionId) {
+    let mut reader = Reader::new(lifter.object, id);
+    let text = lifter.text(id);
+    let mut fills = Vec::new();
+    for extent in super::extent::within(&lifter.found.functions, id) {
+        let at = extent.entry.offset;
+        let has_fill = text.fills[..text.fills.partition_point(|fill| fill.range.start < at)]
+            .last()
+            .is_some_and(|fill| fill.range.end == at);
+        let Some(previous) = text.previous(at).filter(|_| !has_fill).and_then(|previous| reader.read(previous)) else {
+            continue;
+        };
+        let starts_region = text.region_around(at).start == at;
+        let (aligns, live) = match text.has(at, mark::AFTER_STOP) {
+            true => (Aligns::Unit, false),
+            false if !starts_region || previous.end != at => continue,
+            false if may_not_return(&previous.instruction) => (Aligns::Unit, true),
+            false => (Aligns::Continuation, true),
+        };
+        fills.push(Fill { range: at..at, modulus: natural_alignment(lifter, extent.entry), aligns, live });
+    }
+    lifter.text_mut(id).fills.extend(fills);
+}

@@ -1,0 +1,135 @@
+//! Turns code sections into functions, data and fill.
+//!
+//! Most functions need no edit, and a pass can tell from a few instructions. So [`Program::lift`] reads only symbols and
+//! unwind tables, a [`Function`] decodes on demand, and the analysis of the whole object runs once something needs it.
+
+mod addresses;
+mod analysis;
+mod cfg;
+pub(crate) mod decode;
+mod extent;
+mod function;
+mod gaps;
+mod pointers;
+mod sweep;
+mod tables;
+pub(crate) mod text;
+mod trace;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+pub(crate) use analysis::Analysis;
+pub use cfg::{Block, BlockId, Cfg};
+use extent::{Extent, Regions};
+pub use function::{Edit, Function, Inst, InstId};
+
+use crate::error::Result;
+use crate::metadata::{self, Frame};
+use crate::model::{Object, Place, Role, SectionId};
+
+/// What an object says of its own code.
+struct Declared {
+    /// Symbol indices, by place.
+    labels: Vec<(Place, u32)>,
+    /// By place.
+    frames: Vec<Frame>,
+    functions: Vec<Extent>,
+}
+
+impl Declared {
+    fn labels_in(&self, section: SectionId, range: &Range<u32>) -> &[(Place, u32)] {
+        let rank = |offset| self.labels.partition_point(|&(place, _)| place < section.at(offset));
+        &self.labels[rank(range.start)..rank(range.end)]
+    }
+
+    fn labels_at(&self, place: Place) -> &[(Place, u32)] {
+        self.labels_in(place.section, &(place.offset..place.offset + 1))
+    }
+
+    /// The declared function that starts last at or before `place`, in its section.
+    fn function_before(&self, place: Place) -> Option<&Extent> {
+        let before = &self.functions[..self.functions.partition_point(|extent| extent.entry <= place)];
+        before.last().filter(|extent| extent.entry.section == place.section)
+    }
+
+    /// Whether `place` is the start of the part of a function that the compiler split off as seldom run.
+    fn starts_cold_part(&self, object: &Object, place: Place) -> bool {
+        let is_part = |name: &[u8]| {
+            name.rsplit(|&byte| byte == b'.').take(2).any(|word| word == b"cold" && word.len() < name.len())
+        };
+        self.labels_at(place).iter().any(|&(_, index)| is_part(object.symbols[index as usize].name))
+    }
+
+    fn is_cold(&self, object: &Object, place: Place) -> bool {
+        let section = object.section(place.section).name;
+        let is_named = |stem: &[u8]| matches!(section.strip_prefix(stem), Some([] | [b'.' | b'$', ..]));
+        is_named(b".text.unlikely")
+            || is_named(b".text.split")
+            || self
+                .function_before(place)
+                .is_some_and(|extent| place.offset < extent.end && self.starts_cold_part(object, extent.entry))
+    }
+
+    /// Whether sized functions and fill account for every byte of code, so that no other function can be found.
+    fn is_complete(&self, object: &Object) -> bool {
+        object.sections_with(Role::Code).all(|(id, section)| {
+            let regions = Regions::new(extent::within(&self.functions, id).iter().filter(|extent| extent.sized)).0;
+            let starts = regions.iter().map(|region| region.start).chain([section.len()]);
+            let mut between = [0].into_iter().chain(regions.iter().map(|region| region.end)).zip(starts);
+            between.all(|(start, end)| {
+                self.labels_in(id, &(start..end)).is_empty() && gaps::is_filler(object, id, start..end)
+            })
+        })
+    }
+}
+
+/// The code of one object.
+pub struct Program<'o> {
+    pub(crate) object: &'o Object<'o>,
+    declared: Declared,
+    is_complete: bool,
+    analysis: OnceLock<Analysis>,
+}
+
+impl<'o> Program<'o> {
+    /// Finds the functions of an object.
+    pub fn lift(object: &'o Object<'o>) -> Result<Self> {
+        let labels = extent::labels(object);
+        let mut frames = metadata::frames(object)?;
+        frames.sort_by_key(|frame| frame.section.at(frame.range.start));
+        let functions = extent::declared(object, &labels, &frames);
+        let declared = Declared { labels, frames, functions };
+        Ok(Self { object, is_complete: declared.is_complete(object), declared, analysis: OnceLock::new() })
+    }
+
+    /// Every function, in the order of the file. Aliases are one function.
+    pub fn functions(&self) -> Vec<Function<'_>> {
+        self.extents().iter().map(|extent| Function::new(self, extent)).collect()
+    }
+
+    fn extents(&self) -> &[Extent] {
+        if self.is_complete { &self.declared.functions } else { &self.analysis().functions }
+    }
+
+    pub(crate) fn analysis(&self) -> &Analysis {
+        self.analysis.get_or_init(|| Analysis::run(self.object, &self.declared))
+    }
+
+    /// Whether control that reaches `place` has entered a function, rather than a cold part of one.
+    fn starts_function(&self, place: Place) -> bool {
+        let is_entry = self.extents().binary_search_by_key(&place, |extent| extent.entry).is_ok();
+        is_entry && !self.declared.starts_cold_part(self.object, place)
+    }
+
+    /// Where an exception from the instruction at `place` lands.
+    fn landing_pad(&self, place: Place) -> Option<Place> {
+        let frames = &self.declared.frames;
+        let frame = frames[..frames.partition_point(|frame| frame.section.at(frame.range.start) <= place)].last()?;
+        let sites = &frame.call_sites[..frame.call_sites.partition_point(|(range, _)| range.start <= place.offset)];
+        sites
+            .last()
+            .filter(|(range, _)| frame.section == place.section && place.offset < range.end)
+            .map(|&(_, pad)| pad)
+    }
+}

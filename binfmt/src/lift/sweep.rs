@@ -1,0 +1,304 @@
+//! Proves bytes to be code, by following control from the places where it is known to arrive.
+
+use std::collections::HashSet;
+
+use iced_x86::{Code, FlowControl};
+
+use super::analysis::Lifter;
+use super::decode::{Reader, Step, falls_through, is_direct_branch, may_not_return};
+use super::extent::Extent;
+use super::text::{Link, mark};
+use crate::Reason;
+use crate::model::{Place, RelocKind, Rigid, SectionId, SymbolKind};
+
+const INT3: u8 = 0xcc;
+
+/// Follows control from the declared functions and the landing pads.
+pub(super) fn from_declared(lifter: &mut Lifter) {
+    let declared = lifter.declared;
+    for extent in &declared.functions {
+        lifter.mark(extent.entry, mark::ENTRY);
+    }
+    lifter.settle();
+    for extent in &declared.functions {
+        descend(lifter, extent.entry);
+    }
+    for frame in &declared.frames {
+        for &(_, pad) in &frame.call_sites {
+            if pad.offset <= lifter.text(pad.section).len() {
+                descend(lifter, pad);
+            }
+        }
+        if !frame.starts_function {
+            lifter.mark(frame.section.at(frame.range.start), mark::NAMED);
+        }
+    }
+    lifter.settle();
+}
+
+/// Takes a global symbol with no type for a function, if what it names reads as one. NASM's symbols have no types.
+pub(super) fn from_labels(lifter: &mut Lifter) {
+    for &(place, index) in &lifter.declared.labels {
+        let symbol = &lifter.object.symbols[index as usize];
+        if symbol.global && symbol.kind == SymbolKind::Untyped {
+            presume_function(lifter, place);
+        }
+    }
+    lifter.settle();
+}
+
+pub(super) fn presume_function(lifter: &mut Lifter, place: Place) {
+    let is_data = |&(_, index): &(Place, u32)| lifter.object.symbols[index as usize].kind == SymbolKind::Data;
+    let is_free = !lifter.has(place, mark::ENTRY) && !is_covered(lifter, place);
+    if is_free && !lifter.declared.labels_at(place).iter().any(is_data) && is_plausible(lifter, place) {
+        add_function(lifter, place, !lifter.has(place, mark::START));
+        descend(lifter, place);
+    }
+}
+
+fn add_function(lifter: &mut Lifter, entry: Place, presumed: bool) {
+    lifter.mark(entry, mark::ENTRY);
+    lifter.found.functions.push(Extent::without_size(entry, presumed));
+}
+
+fn is_covered(lifter: &Lifter, place: Place) -> bool {
+    lifter.sized[place.section.index()].holding(place.offset).is_some()
+}
+
+/// Marks all that control reaches from `root`.
+pub(super) fn descend(lifter: &mut Lifter, root: Place) {
+    lifter.mark(root, mark::TARGET);
+    let mut reader = Reader::new(lifter.object, root.section);
+    let mut pending = vec![root];
+    while let Some(place) = pending.pop() {
+        if lifter.has(place, mark::START) {
+            continue;
+        }
+        if reader.section != place.section {
+            reader = Reader::new(lifter.object, place.section);
+        }
+        if run(lifter, &mut reader, place.offset, &mut pending).is_none() {
+            lifter.found.rigid.push(Rigid::whole(place.section, Reason::Undecodable));
+        }
+    }
+}
+
+/// Marks instructions until one does not fall through. `None` if they cannot be decoded.
+fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<Place>) -> Option<()> {
+    let (object, id) = (lifter.object, reader.section);
+    let size = lifter.text(id).len();
+    let mut covered = lifter.sized[id.index()].holding(at).cloned().unwrap_or(0..0);
+    while at < size && !lifter.has(id.at(at), mark::START) {
+        let step = reader.read(at).filter(Step::relocs_fit)?;
+        claim(lifter, id, &step)?;
+        at = step.end;
+        let flow = step.instruction.flow_control();
+        if flow != FlowControl::Next || !step.relocs.is_empty() || step.fields.has_displacement() {
+            record(lifter, reader, &step);
+        }
+        if is_direct_branch(&step.instruction) && !branch(lifter, reader, &step, pending)? {
+            break;
+        }
+        if !falls_through(&step.instruction) {
+            // A trap that stops speculation past a return is no fill.
+            let data = &object.section(id).data;
+            let is_trap = |at: u32| data.get(at as usize) == Some(&INT3);
+            if is_trap(at) && (covered.contains(&at) || !is_trap(at + 1)) && !lifter.has(id.at(at), !mark::AFTER_STOP) {
+                lifter.mark(id.at(at), mark::START);
+                at += 1;
+            }
+            lifter.mark(id.at(at), mark::AFTER_STOP);
+            break;
+        }
+        if !covered.contains(&at) {
+            let was_covered = !covered.is_empty();
+            covered = lifter.sized[id.index()].holding(at).cloned().unwrap_or(0..0);
+            let doubtful = may_not_return(&step.instruction);
+            if doubtful && was_covered
+                || covered.is_empty() && (doubtful || was_covered) && !may_enter(lifter, &step, id.at(at))
+            {
+                break;
+            }
+        }
+    }
+    Some(())
+}
+
+/// Marks an instruction's bytes. Two instructions may share bytes only as a jump over a prefix makes them.
+fn claim(lifter: &mut Lifter, id: SectionId, step: &Step) -> Option<()> {
+    let marks = &mut lifter.text_mut(id).marks[step.at as usize..=step.end as usize];
+    let (first, rest) = marks.split_first_mut()?;
+    let (after, body) = rest.split_last_mut()?;
+    let mut overlaps = *first & mark::BODY != 0;
+    *first |= mark::START | if step.is_nop() { mark::NOP } else { 0 };
+    for byte in body {
+        overlaps |= *byte & (mark::START | mark::BODY | mark::ENTRY) != 0;
+        *byte |= mark::BODY;
+    }
+    if overlaps {
+        let ends_together = *after & mark::BODY == 0 && step.resolved_target().is_none();
+        let start = lifter.text(id).previous(step.end).filter(|_| ends_together)?;
+        let is_prefix = |&byte: &u8| matches!(byte, 0xf0 | 0xf2 | 0xf3 | 0x26 | 0x2e | 0x36 | 0x3e | 0x64 | 0x65);
+        let inner = (start..step.end).rfind(|&at| lifter.has(id.at(at), mark::START | mark::ENTRY))?;
+        if inner == start || !lifter.object.section(id).data[start as usize..inner as usize].iter().all(is_prefix) {
+            return None;
+        }
+        lifter.pin(id, start..step.end, Reason::FixedSequence);
+    }
+    Some(())
+}
+
+/// Queues a direct branch's target. False if the bytes behind the branch are not to be taken for code.
+fn branch(lifter: &mut Lifter, reader: &mut Reader, step: &Step, pending: &mut Vec<Place>) -> Option<bool> {
+    let id = reader.section;
+    let is_call = step.instruction.is_call_near();
+    if is_call
+        && step.relative_reloc().is_some_and(|reloc| lifter.object.symbol_of(reloc).name.starts_with(b"__morestack"))
+    {
+        // It calls the function's body, which it takes to start just behind the `ret` that follows.
+        lifter.pin(id, step.at..step.end + 2, Reason::FixedSequence);
+    }
+    let Some(target) = reader.destination(step) else { return step.resolved_target().is_none().then_some(true) };
+    if !lifter.has(target, mark::START | mark::ENTRY) && !is_covered(lifter, target) {
+        let leaves_function = is_covered(lifter, id.at(step.at)) && !is_call;
+        if leaves_function && target.section == id && !may_enter(lifter, step, target) {
+            return Some(true);
+        }
+    }
+    lifter.mark(target, mark::TARGET);
+    pending.push(target);
+    if !is_call || lifter.has(target, mark::ENTRY) {
+        return Some(true);
+    }
+    if reader.program_counter(step).is_some_and(|(_, from)| from != step.end) {
+        // A call over data, whose address the target pops.
+        lifter.pin(id, step.at..target.offset + 1, Reason::AddressArithmetic);
+        return Some(target.offset == step.end);
+    }
+    if target == id.at(step.end) {
+        lifter.pin_region(target, Reason::AddressArithmetic);
+    } else if !is_covered(lifter, target) && target.offset < lifter.text(target.section).len() {
+        add_function(lifter, target, false);
+    }
+    Some(true)
+}
+
+/// Decides on bytes outside all sized functions that control seems to run into. Compilers leave such paths where the
+/// source is unreachable, and what lies there may be data.
+fn may_enter(lifter: &mut Lifter, from: &Step, place: Place) -> bool {
+    if place.offset == lifter.text(place.section).len() || is_plausible(lifter, place) {
+        return true;
+    }
+    let start = lifter.text(place.section).region_around(from.at).start;
+    lifter.tie(place.section, start.into(), place.offset.into(), Reason::UnprovedCode);
+    false
+}
+
+/// Notes what an instruction refers to.
+pub(super) fn record(lifter: &mut Lifter, reader: &mut Reader, step: &Step) {
+    let (object, id) = (lifter.object, reader.section);
+    let instruction = &step.instruction;
+    if let Some(target) = step.resolved_target() {
+        let fields = &step.fields;
+        let (field, size) = if is_direct_branch(instruction) {
+            (fields.immediate_offset(), fields.immediate_size())
+        } else {
+            (fields.displacement_offset(), fields.displacement_size())
+        };
+        let growth = if instruction.is_jmp_short() { 3 } else { 4 * u8::from(instruction.is_jcc_short()) };
+        // With an operand-size prefix the long form would have 16 bits on some processors.
+        let has_size_prefix = object.section(id).data[step.at as usize..][..field].contains(&0x66);
+        let growth = if has_size_prefix || !step.relocs.is_empty() { 0 } else { growth };
+        let link =
+            Link { target, at: step.at, len: instruction.len() as u8, field: field as u8, size: size as u8, growth };
+        lifter.text_mut(id).links.push(link);
+    }
+    for (index, reloc) in (step.first_reloc..).zip(step.relocs) {
+        if step.relative_reloc().is_some_and(|relative| relative.index == reloc.index) {
+            lifter.set_bias(id, index, (step.end - reloc.offset).into());
+        } else if reloc.kind == RelocKind::GotBase {
+            let field = i64::from(reloc.offset);
+            lifter.tie(id, field.saturating_sub(reloc.addend), field, Reason::FixedSequence);
+        }
+    }
+    if step.is_dispatch() {
+        lifter.text_mut(id).dispatches.push(step.at);
+    }
+    if is_mention(lifter, reader, step) {
+        lifter.text_mut(id).mentions.push(step.at);
+    }
+}
+
+fn is_mention(lifter: &Lifter, reader: &mut Reader, step: &Step) -> bool {
+    if is_direct_branch(&step.instruction) {
+        // 64-bit code has no use for thunks, but may call over data.
+        let may_be_thunk =
+            lifter.object.bitness == 32 || reader.destination(step).is_some_and(|to| !lifter.has(to, mark::ENTRY));
+        return step.instruction.is_call_near() && may_be_thunk && reader.program_counter(step).is_some();
+    }
+    let mut sections = step.relocs.iter().filter_map(|reloc| lifter.object.symbol_of(reloc).section);
+    step.resolved_target().is_some() || sections.any(|section| lifter.leads_to_code[section.index()])
+}
+
+/// Whether all that control would reach from `root` decodes and fits the code that is already known.
+pub(super) fn is_plausible(lifter: &mut Lifter, root: Place) -> bool {
+    let mut reader = Reader::new(lifter.object, root.section);
+    let text = &lifter.found.texts[root.section.index()];
+    let mut seen = HashSet::new();
+    let mut pending = vec![root.offset];
+    while let Some(at) = pending.pop() {
+        if text.has(at, mark::START | mark::ENTRY) || !seen.insert(at) {
+            continue;
+        }
+        let Some(step) = reader.read(at).filter(Step::relocs_fit).filter(|_| lifter.trial_budget > 0) else {
+            return false;
+        };
+        lifter.trial_budget -= 1;
+        let collides = (step.at..step.end).any(|at| text.has(at, mark::START | mark::BODY | mark::ENTRY));
+        if collides || is_zeros(&step) {
+            return false;
+        }
+        if is_direct_branch(&step.instruction) && step.resolved_target().is_some() {
+            let Some(target) = reader.destination(&step) else { return false };
+            // A callee is judged when it is reached.
+            pending.extend(Some(target.offset).filter(|&at| at < text.len() && !step.instruction.is_call_near()));
+        }
+        let stops = may_not_return(&step.instruction);
+        if falls_through(&step.instruction) && !stops && !(step.is_nop() && step.end == text.len()) {
+            pending.push(step.end);
+        }
+    }
+    true
+}
+
+/// Zeros decode as `add %al, (%rax)`, which no one writes.
+pub(super) fn is_zeros(step: &Step) -> bool {
+    let instruction = &step.instruction;
+    instruction.code() == Code::Add_rm8_r8
+        && instruction.len() == 2
+        && instruction.op1_register() == iced_x86::Register::AL
+        && instruction.memory_base().full_register() == iced_x86::Register::RAX
+}
+
+/// Decodes each unreached gap from its start, so that tables can be tried against the boundaries, and so that the
+/// tables of nested switches are seen.
+pub(super) fn tentatively(lifter: &mut Lifter) {
+    for id in lifter.code_sections() {
+        let mut reader = Reader::new(lifter.object, id);
+        for gap in lifter.text(id).gaps() {
+            let mut at = gap.start;
+            while let Some(step) =
+                reader.read(at).filter(|step| step.end <= gap.end && step.relocs_fit() && !is_zeros(step))
+            {
+                lifter.mark(id.at(at), mark::TENTATIVE);
+                if !falls_through(&step.instruction) {
+                    lifter.mark(id.at(step.end), mark::AFTER_STOP);
+                }
+                if is_mention(lifter, &mut reader, &step) {
+                    lifter.text_mut(id).mentions.push(at);
+                }
+                at = step.end;
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! What lifting learns about one code section.
+
+use std::ops::Range;
+
+use super::extent::Regions;
+
+/// Facts about one byte.
+pub(crate) mod mark {
+    /// An instruction that control is proved to reach starts here.
+    pub const START: u8 = 1;
+    /// A later byte of such an instruction.
+    pub const BODY: u8 = 2;
+    /// Control arrives here by a jump, a call or an exception.
+    pub const TARGET: u8 = 4;
+    /// A symbol or a pointer names this byte.
+    pub const NAMED: u8 = 8;
+    /// With `START`: the instruction is a NOP.
+    pub const NOP: u8 = 16;
+    /// An instruction that does not fall through ends just ahead of this byte.
+    pub const AFTER_STOP: u8 = 32;
+    /// Decoding an unreached gap from its start finds an instruction here.
+    pub const TENTATIVE: u8 = 64;
+    /// A function starts here.
+    pub const ENTRY: u8 = 128;
+}
+
+/// A reference within a section that the assembler resolved, so that no relocation shows it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Link {
+    pub target: i64,
+    /// The instruction.
+    pub at: u32,
+    pub len: u8,
+    /// The displacement's offset in the instruction, and its size.
+    pub field: u8,
+    pub size: u8,
+    /// For a short jump that has a long form, how many bytes longer that is.
+    pub growth: u8,
+}
+
+impl Link {
+    pub fn end(&self) -> u32 {
+        self.at + u32::from(self.len)
+    }
+}
+
+/// A place where bytes may come and go to keep what follows aligned. It may be empty.
+#[derive(Debug, Clone)]
+pub(crate) struct Fill {
+    pub range: Range<u32>,
+    /// Its end keeps its offset modulo this.
+    pub modulus: u32,
+    pub aligns: Aligns,
+    /// Control may run through it.
+    pub live: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Aligns {
+    /// A block within a function, for speed alone.
+    Block,
+    /// Data, or a function that the previous one runs straight into. It stays with what precedes it while that keeps its
+    /// size.
+    Continuation,
+    /// A function.
+    Unit,
+}
+
+/// Bytes that control is not proved to reach. They move whole, and keep their offset modulo the section's alignment.
+#[derive(Debug, Clone)]
+pub(crate) struct Opaque {
+    pub range: Range<u32>,
+    pub looks: Looks,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Looks {
+    /// NOPs or traps that are more than alignment.
+    Space,
+    /// Instructions from end to end, whose branches all land well.
+    Code,
+    Data,
+}
+
+#[derive(Default)]
+pub(crate) struct Text {
+    /// One for each byte, and one for the end.
+    pub marks: Vec<u8>,
+    pub regions: Regions,
+    /// Sorted, as are the lists below, once lifting is done.
+    pub links: Vec<Link>,
+    pub fills: Vec<Fill>,
+    pub opaque: Vec<Opaque>,
+    /// The jumps through a register or a table.
+    pub dispatches: Vec<u32>,
+    /// The instructions that take the address of code or of a table.
+    pub mentions: Vec<u32>,
+}
+
+impl Text {
+    pub fn len(&self) -> u32 {
+        self.marks.len() as u32 - 1
+    }
+
+    /// Whether the byte has any of the marks.
+    pub fn has(&self, offset: u32, marks: u8) -> bool {
+        self.marks.get(offset as usize).is_some_and(|found| found & marks != 0)
+    }
+
+    pub fn mark(&mut self, offset: u32, marks: u8) {
+        self.marks[offset as usize] |= marks;
+    }
+
+    /// The proved instruction that ends at `offset`.
+    pub fn previous(&self, offset: u32) -> Option<u32> {
+        let covered = (0..offset).rev().take_while(|&at| self.has(at, mark::START | mark::BODY));
+        covered.into_iter().find(|&at| !self.has(at, mark::BODY))
+    }
+
+    pub fn region_around(&self, offset: u32) -> Range<u32> {
+        self.regions.around(offset, self.len())
+    }
+
+    pub fn dispatches_in(&self, range: &Range<u32>) -> &[u32] {
+        let rank = |offset| self.dispatches.partition_point(|&at| at < offset);
+        &self.dispatches[rank(range.start)..rank(range.end)]
+    }
+
+    /// The first opaque piece that ends after `offset`.
+    pub fn opaque_from(&self, offset: u32) -> Option<&Opaque> {
+        self.opaque.get(self.opaque.partition_point(|piece| piece.range.end <= offset))
+    }
+
+    pub fn opaque_at(&self, offset: u32) -> Option<&Opaque> {
+        self.opaque_from(offset).filter(|piece| piece.range.start <= offset)
+    }
+
+    /// The stretches that no proved instruction covers.
+    pub fn gaps(&self) -> Vec<Range<u32>> {
+        let is_code = |marks: &u8| marks & (mark::START | mark::BODY) != 0;
+        let (mut gaps, mut at) = (Vec::new(), 0);
+        let bytes = &self.marks[..self.len() as usize];
+        while let Some(skipped) = bytes[at..].iter().position(|marks| !is_code(marks)) {
+            let start = at + skipped;
+            at = bytes[start..].iter().position(is_code).map_or(bytes.len(), |length| start + length);
+            gaps.push(start as u32..at as u32);
+        }
+        gaps
+    }
+}

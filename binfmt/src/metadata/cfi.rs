@@ -1,0 +1,252 @@
+//! Call frame information: `.eh_frame` and `.debug_frame`.
+//!
+//! Both are lists of records. A CIE holds what many functions share. An FDE names its function's start with a
+//! relocation, and then gives the length, and the position of each change of unwind rule, as plain numbers.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use gimli::constants::*;
+
+use super::{Form, Frame, Point, Scan, lsda};
+use crate::Reason;
+use crate::bytes::{Cursor, Record, Slice};
+use crate::error::{Error, Result, damaged, unsupported};
+use crate::model::{Dwarf, Object, Place, Role, SectionId};
+
+#[derive(Clone, Copy)]
+struct Cie {
+    address_size: u8,
+    /// The size of the FDEs' pointers to their exception tables.
+    lsda_size: Option<u8>,
+    has_augmentation_data: bool,
+    is_signal_frame: bool,
+    /// False if the FDEs say more than padfn can follow.
+    understood: bool,
+    return_register: u64,
+}
+
+struct Fde<'a> {
+    cie: Cie,
+    cie_field: Range<u32>,
+    cie_offset: u32,
+    /// `None` if the function was discarded.
+    start: Option<Place>,
+    length_field: Range<u32>,
+    length: u64,
+    lsda: Option<Place>,
+    program: Cursor<'a>,
+}
+
+/// The size of a pointer in the given encoding, if it has a fixed one.
+pub(super) fn pointer_size(object: &Object, encoding: u8) -> Option<u8> {
+    match DwEhPe(encoding).format() {
+        DW_EH_PE_absptr => Some(object.pointer_size()),
+        DW_EH_PE_udata2 | DW_EH_PE_sdata2 => Some(2),
+        DW_EH_PE_udata4 | DW_EH_PE_sdata4 => Some(4),
+        DW_EH_PE_udata8 | DW_EH_PE_sdata8 => Some(8),
+        _ => None,
+    }
+}
+
+fn read_cie(object: &Object, body: &mut Cursor) -> Result<Cie> {
+    let size = |encoding: u8| {
+        pointer_size(object, encoding).ok_or_else(|| unsupported!("an unwind table has the encoding {encoding:#x}"))
+    };
+    let version = body.u8()?;
+    let augmentation = body.string()?;
+    let mut address_size = object.pointer_size();
+    if version >= 4 {
+        address_size = body.u8()?.min(8);
+        body.u8()?;
+    }
+    let code_factor = body.uleb()?;
+    body.sleb()?;
+    let return_register = if version == 1 { body.u8()?.into() } else { body.uleb()? };
+    let letters = augmentation.strip_prefix(b"z");
+    let mut cie = Cie {
+        address_size,
+        lsda_size: None,
+        has_augmentation_data: letters.is_some(),
+        is_signal_frame: false,
+        understood: code_factor == 1 && matches!(version, 1 | 3 | 4) && (letters.is_some() || augmentation.is_empty()),
+        return_register,
+    };
+    let Some(letters) = letters else { return Ok(cie) };
+    let length = body.uleb()?;
+    let mut data = body.take(length)?;
+    for letter in letters {
+        match letter {
+            b'R' => cie.address_size = size(data.u8()?)?,
+            b'L' => cie.lsda_size = pointer_size(object, data.u8()?),
+            b'P' => {
+                let personality = size(data.u8()?)?;
+                data.uint(personality)?;
+            }
+            b'S' => cie.is_signal_frame = true,
+            _ => return Ok(Cie { understood: false, ..cie }),
+        }
+    }
+    Ok(cie)
+}
+
+/// Calls `visit` on each record of each section, with its FDE if it is one.
+fn each_record<'a>(
+    object: &'a Object,
+    mut visit: impl FnMut(SectionId, &Record, Option<Fde<'a>>) -> Result<()>,
+) -> Result<()> {
+    let tables = object.sections_with(Role::EhFrame).chain(object.sections_with(Role::Dwarf(Dwarf::Frame)));
+    for (host, section) in tables {
+        let mut walk = || {
+            let mut cies = HashMap::new();
+            let mut cursor = Cursor::new(&section.data, 0)?;
+            while !cursor.is_empty() {
+                let record = cursor.record()?;
+                let fde = if record.body.is_empty() { None } else { read_fde(object, host, &record, &mut cies)? };
+                visit(host, &record, fde)?;
+            }
+            Ok(())
+        };
+        walk().map_err(|error: Error| error.within(section.label()))?;
+    }
+    Ok(())
+}
+
+/// `None` for a CIE.
+fn read_fde<'a>(
+    object: &Object,
+    host: SectionId,
+    record: &Record<'a>,
+    cies: &mut HashMap<u32, Cie>,
+) -> Result<Option<Fde<'a>>> {
+    let section = object.section(host);
+    let for_exceptions = section.role == Role::EhFrame;
+    let id_size = |record: &Record| if for_exceptions { 4 } else { record.offset_size };
+    let mut body = record.body.clone();
+    let (cie_field, id) = body.spanned(|body| body.uint(id_size(record)))?;
+    let cie_offset = match object.pointer(host.at(cie_field.start)) {
+        Some(place) => place.offset,
+        None if id == if for_exceptions { 0 } else { u64::MAX >> (64 - 8 * record.offset_size) } => return Ok(None),
+        None if for_exceptions => cie_field.start.wrapping_sub(id as u32),
+        None => id as u32,
+    };
+    let cie = match cies.get(&cie_offset) {
+        Some(cie) => *cie,
+        None => {
+            let mut cie = Cursor::new(&section.data, cie_offset)?.record()?;
+            cie.body.uint(id_size(&cie))?;
+            *cies.entry(cie_offset).or_insert(read_cie(object, &mut cie.body)?)
+        }
+    };
+    let start = object.pointer(host.at(body.offset())).filter(|start| object.is_code(start.section));
+    body.uint(cie.address_size)?;
+    let (length_field, length) = body.spanned(|body| body.uint(cie.address_size))?;
+    if start.is_some_and(|start| start.plus(length).offset > object.section(start.section).len()) {
+        return Err(damaged!("the FDE at {:#x} runs past the end of its code", record.length_field.start));
+    }
+    let mut lsda = None;
+    if cie.has_augmentation_data {
+        let length = body.uleb()?;
+        let data = body.take(length)?;
+        lsda = cie.lsda_size.filter(|_| length > 0).and_then(|_| object.pointer(host.at(data.offset())));
+    }
+    Ok(Some(Fde { cie, cie_field, cie_offset, start, length_field, length, lsda, program: body }))
+}
+
+pub(super) fn frames(object: &Object) -> Result<Vec<Frame>> {
+    let mut frames = Vec::new();
+    each_record(object, |_, _, fde| {
+        if let Some(Fde { start: Some(start), length, lsda, cie, .. }) = fde {
+            let table = lsda.map(|lsda| lsda::read(object, lsda)).transpose()?.flatten();
+            frames.push(Frame {
+                section: start.section,
+                range: start.offset..start.plus(length).offset,
+                // A signal trampoline's FDE starts a byte early, for unwinders that look up the address less one.
+                starts_function: !cie.is_signal_frame,
+                call_sites: table.map_or_else(Vec::new, |table| table.call_sites(start)),
+            });
+        }
+        Ok(())
+    })?;
+    Ok(frames)
+}
+
+pub(super) fn describe(scan: &mut Scan) -> Result<()> {
+    let object = scan.object;
+    each_record(object, |host, record, fde| {
+        scan.extent(host, record.length_field.clone(), Form::Fixed, record.body.end());
+        let Some(fde) = fde else { return Ok(()) };
+        let section = object.section(host);
+        if section.role == Role::EhFrame {
+            scan.distance(host, fde.cie_field.clone(), Form::Fixed, host.at(fde.cie_offset), fde.cie_field.start);
+        } else if section.reloc_at(fde.cie_field.start).is_none() {
+            scan.distance(host, fde.cie_field.clone(), Form::Fixed, host.at(0), fde.cie_offset);
+        }
+        let Some(start) = fde.start else { return Ok(()) };
+        let end = start.plus(fde.length).offset;
+        let table_understood = fde.lsda.map_or(Ok(true), |table| lsda::describe(scan, table, start, end))?;
+        if !scan.is_edited(start.section) {
+            return Ok(());
+        }
+        let start_point = Point::start(start);
+        scan.length(host, fde.length_field.clone(), Form::Fixed, start_point, start_point.range_end(fde.length));
+        if !(table_understood
+            && fde.cie.understood
+            && !fde.cie.is_signal_frame
+            && describe_rules(scan, host, fde, end)?)
+        {
+            scan.pin(start.section, start.offset..end, Reason::UnwindInfo);
+        }
+        Ok(())
+    })
+}
+
+/// Records each advance of an FDE's program. False if the program cannot be followed.
+fn describe_rules(scan: &mut Scan, host: SectionId, fde: Fde, end: u32) -> Result<bool> {
+    let (Some(start), mut program) = (fde.start, fde.program) else { return Ok(true) };
+    let mut point = Point::start(start);
+    let mut padding = program.offset();
+    while !program.is_empty() {
+        let at = program.offset();
+        let opcode = program.u8()?;
+        let (operands, advance) = match DwCfa(if opcode < 0x40 { opcode } else { opcode & 0xc0 }) {
+            DW_CFA_nop => continue,
+            DW_CFA_advance_loc => ("", u64::from(opcode & 0x3f)),
+            DW_CFA_advance_loc1 => ("", program.uint(1)?),
+            DW_CFA_advance_loc2 => ("", program.uint(2)?),
+            DW_CFA_advance_loc4 => ("", program.uint(4)?),
+            DW_CFA_restore | DW_CFA_remember_state | DW_CFA_restore_state => ("", 0),
+            DW_CFA_offset | DW_CFA_restore_extended | DW_CFA_undefined | DW_CFA_same_value => ("u", 0),
+            DW_CFA_def_cfa_register | DW_CFA_def_cfa_offset | DW_CFA_GNU_args_size => ("u", 0),
+            DW_CFA_def_cfa_offset_sf => ("s", 0),
+            DW_CFA_offset_extended | DW_CFA_register | DW_CFA_def_cfa | DW_CFA_val_offset => ("uu", 0),
+            DW_CFA_GNU_negative_offset_extended => ("uu", 0),
+            DW_CFA_offset_extended_sf | DW_CFA_def_cfa_sf | DW_CFA_val_offset_sf => ("us", 0),
+            DW_CFA_def_cfa_expression => ("e", 0),
+            DW_CFA_expression | DW_CFA_val_expression => ("ue", 0),
+            _ => return Ok(false),
+        };
+        // Unsigned numbers, signed numbers and expressions.
+        for operand in operands.bytes() {
+            let value = if operand == b's' { program.sleb()? as u64 } else { program.uleb()? };
+            if operand == b'e' && may_read_register(program.take(value)?.rest(), &fde.cie) {
+                return Ok(false);
+            }
+        }
+        let next = point.advance(advance, end);
+        scan.length(host, at..program.offset(), Form::CfaAdvance, point, next);
+        (point, padding) = (next, program.offset());
+    }
+    scan.padding(host, padding..program.end(), scan.object.section(host).align.clamp(4, 8) as u8);
+    Ok(true)
+}
+
+/// Whether a rule may depend on the instruction pointer, as a PLT's does.
+fn may_read_register(expression: &[u8], cie: &Cie) -> bool {
+    let encoding = gimli::Encoding { address_size: cie.address_size, format: gimli::Format::Dwarf32, version: 4 };
+    let mut operations = gimli::Expression(Slice::new(expression, gimli::LittleEndian)).operations(encoding);
+    Iterator::any(&mut operations, |operation| match operation {
+        Ok(gimli::Operation::RegisterOffset { register, .. }) => u64::from(register.0) == cie.return_register,
+        other => other.is_err(),
+    })
+}

@@ -1,0 +1,293 @@
+//! The entries of `.debug_info`: their address ranges, and the lists that they lead to.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use gimli::constants::*;
+use gimli::{AttributeSpecification, AttributeValue, UnitType};
+
+use super::lists::{self, Ends};
+use super::split::SplitUnit;
+use super::unit::{self, Address, Header, Tables, Unit};
+use crate::Reason;
+use crate::bytes::{Slice, read_uint, usizes};
+use crate::error::{Result, unsupported};
+use crate::metadata::{Form, Point, Scan};
+use crate::model::{Dwarf, Object, Place, Rigid, SectionId};
+
+/// An attribute that bears on code or on a section that may grow.
+struct Attribute {
+    name: DwAt,
+    form: DwForm,
+    value: Value,
+    field: Place,
+    bytes: Range<u32>,
+}
+
+#[derive(Clone, Copy)]
+enum Value {
+    Address,
+    AddressIndex(u64),
+    ListIndex(u64),
+    Constant(u64),
+    Other,
+}
+
+impl From<AttributeValue<Slice<'_>>> for Value {
+    fn from(value: AttributeValue<Slice>) -> Self {
+        match value {
+            AttributeValue::Addr(_) => Self::Address,
+            AttributeValue::DebugAddrIndex(index) => Self::AddressIndex(index.0 as u64),
+            AttributeValue::DebugLocListsIndex(index) => Self::ListIndex(index.0 as u64),
+            AttributeValue::DebugRngListsIndex(index) => Self::ListIndex(index.0 as u64),
+            other => other.udata_value().map_or(Self::Other, Self::Constant),
+        }
+    }
+}
+
+/// A walk over all the units of an object.
+pub(super) struct Walk<'s> {
+    tables: Tables,
+    split: &'s [SplitUnit],
+    lists: Lists,
+}
+
+/// Entries often share a list.
+#[derive(Default)]
+struct Lists {
+    seen: HashSet<(Place, Option<Place>)>,
+    ends: Ends,
+}
+
+impl<'s> Walk<'s> {
+    pub fn new(object: &Object, split: &'s [SplitUnit]) -> Self {
+        Self { tables: Tables::new(object, 0..object.sections.len() as u32, false), split, lists: Lists::default() }
+    }
+
+    pub fn section(&mut self, scan: &mut Scan, info: SectionId) -> Result<()> {
+        let object = scan.object;
+        for header in unit::headers(object, info) {
+            let header = header?;
+            let mut unit = Unit::new(header.encoding(), &self.tables);
+            describe_unit(scan, &mut self.lists, info, &header, &mut unit)?;
+            let start = info.at(header.offset().0 as u32);
+            let Ok(nth) = self.split.binary_search_by_key(&start, |split| split.skeleton) else { continue };
+            let Some((split_start, tables)) = &self.split[nth].found else {
+                // Any address of the skeleton's table may have a length in the missing file.
+                let table = unit.addresses.into_iter().flat_map(|table| &object.section(table.section).relocs);
+                let named = table.filter_map(|reloc| object.symbol_of(reloc).section);
+                scan.found.rigid.extend(named.map(|section| Rigid::whole(section, Reason::SplitDwarf)));
+                continue;
+            };
+            let split_info = gimli::DebugInfo::new(&object.section(split_start.section).data, gimli::LittleEndian);
+            let header = split_info.header_from_offset(gimli::DebugInfoOffset(split_start.offset as usize))?;
+            let mut unit =
+                Unit { encoding: header.encoding(), tables, is_split: true, loclists: None, rnglists: None, ..unit };
+            describe_unit(scan, &mut self.lists, split_start.section, &header, &mut unit)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, scan: &mut Scan) {
+        scan.found.ends.extend(self.lists.ends.finish());
+    }
+}
+
+fn is_location(name: DwAt) -> bool {
+    matches!(
+        name,
+        DW_AT_location
+            | DW_AT_string_length
+            | DW_AT_return_addr
+            | DW_AT_data_member_location
+            | DW_AT_frame_base
+            | DW_AT_segment
+            | DW_AT_static_link
+            | DW_AT_use_location
+            | DW_AT_vtable_elem_location
+    )
+}
+
+fn is_section_offset(form: DwForm, version: u16) -> bool {
+    form == DW_FORM_sec_offset || version < 4 && matches!(form, DW_FORM_data4 | DW_FORM_data8)
+}
+
+fn matters(spec: &AttributeSpecification, version: u16) -> bool {
+    matches!(spec.name(), DW_AT_low_pc | DW_AT_high_pc | DW_AT_entry_pc | DW_AT_call_return_pc | DW_AT_start_scope)
+        || matches!(spec.form(), DW_FORM_loclistx | DW_FORM_rnglistx | DW_FORM_indirect)
+        || is_section_offset(spec.form(), version)
+}
+
+fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &Header, unit: &mut Unit) -> Result<()> {
+    let start = header.offset().0 as u32;
+    let length_field = start + u32::from(header.format().initial_length_size() - header.format().word_size());
+    let length_field = length_field..start + u32::from(header.format().initial_length_size());
+    scan.extent(info, length_field, Form::Fixed, start + header.length_including_self() as u32);
+    if matches!(header.type_(), UnitType::Type { .. } | UnitType::SplitType { .. }) {
+        return Ok(());
+    }
+    let abbreviations = unit::abbreviations(scan.object, unit.tables, info, header)?;
+    let mut entries = header.entries_raw(&abbreviations, None)?;
+    // An assembler writes `DW_AT_high_pc` as a ULEB128. Its units alone may grow, as their references are all plain.
+    let mut may_grow = false;
+    let mut attributes = Vec::new();
+    let mut is_root = true;
+    while !entries.is_empty() {
+        let Some(abbreviation) = entries.read_abbreviation()? else { continue };
+        let specs = abbreviation.attributes();
+        if !(is_root || may_grow || specs.iter().any(|spec| matters(spec, header.version()))) {
+            entries.skip_attributes(specs)?;
+            continue;
+        }
+        attributes.clear();
+        for &spec in specs {
+            let at = start + entries.next_offset().0 as u32;
+            let value = entries.read_attribute(spec)?.raw_value();
+            let bytes = at..start + entries.next_offset().0 as u32;
+            match (spec.name(), spec.form(), value) {
+                (_, DW_FORM_indirect, _) => return Err(unsupported!("an attribute of indirect form")),
+                (DW_AT_language, ..) => may_grow = value.u16_value() == Some(DW_LANG_Mips_Assembler.0),
+                (_, form, AttributeValue::UnitRef(target)) if may_grow => {
+                    let form = if form == DW_FORM_ref_udata { Form::Uleb } else { Form::Fixed };
+                    scan.distance(info, bytes, form, info.at(start), info.at(start).plus(target.0 as u64).offset);
+                }
+                (name, form, value) if matters(&spec, header.version()) => {
+                    attributes.push(Attribute { name, form, value: value.into(), field: info.at(at), bytes });
+                }
+                _ => {}
+            }
+        }
+        let mut entry = Entry { scan, lists, unit, attributes: &attributes, may_grow };
+        if std::mem::take(&mut is_root) {
+            entry.read_bases()?;
+        }
+        entry.describe(abbreviation.tag())?;
+    }
+    Ok(())
+}
+
+struct Entry<'e, 's, 'a, 't> {
+    scan: &'e mut Scan<'s, 'a>,
+    lists: &'e mut Lists,
+    unit: &'e mut Unit<'t>,
+    attributes: &'e [Attribute],
+    may_grow: bool,
+}
+
+impl Entry<'_, '_, '_, '_> {
+    fn raw(&self, attribute: &Attribute) -> u64 {
+        read_uint(&self.scan.object.section(attribute.field.section).data[usizes(&attribute.bytes)])
+    }
+
+    fn address(&self, attribute: &Attribute) -> Result<Option<Address>> {
+        match attribute.value {
+            Value::Address => Ok(Address::at(self.scan.object, attribute.field)),
+            Value::AddressIndex(index) => self.unit.address(self.scan.object, index),
+            _ => Err(unsupported!("an address of the form {}", attribute.form)),
+        }
+    }
+
+    fn low_pc(&self) -> Result<Option<Address>> {
+        let low_pc = self.attributes.iter().find(|attribute| attribute.name == DW_AT_low_pc);
+        low_pc.map_or(Ok(None), |attribute| self.address(attribute))
+    }
+
+    /// Follows an offset into a section, which must stay true if the section grows.
+    fn follow(&mut self, attribute: &Attribute, kind: Dwarf) -> Result<Place> {
+        if let Some(place) = self.scan.object.pointer(attribute.field) {
+            return Ok(place);
+        }
+        let place = self.unit.tables.at(kind, self.raw(attribute))?;
+        self.scan.distance(
+            attribute.field.section,
+            attribute.bytes.clone(),
+            Form::Fixed,
+            place.section.at(0),
+            place.offset,
+        );
+        Ok(place)
+    }
+
+    fn read_bases(&mut self) -> Result<()> {
+        for attribute in self.attributes {
+            match attribute.name {
+                DW_AT_addr_base | DW_AT_GNU_addr_base => {
+                    self.unit.addresses = Some(self.follow(attribute, Dwarf::Addr)?)
+                }
+                DW_AT_loclists_base => self.unit.loclists = Some(self.follow(attribute, Dwarf::Loclists)?),
+                DW_AT_rnglists_base => self.unit.rnglists = Some(self.follow(attribute, Dwarf::Rnglists)?),
+                DW_AT_GNU_ranges_base => self.unit.split_ranges = self.follow(attribute, Dwarf::Ranges).ok(),
+                _ => {}
+            }
+        }
+        self.unit.base = self.low_pc()?.map(|low_pc| low_pc.target).or(self.unit.base);
+        Ok(())
+    }
+
+    fn describe(&mut self, tag: DwTag) -> Result<()> {
+        let low_pc = self.low_pc()?;
+        let modern = self.unit.encoding.version >= 5;
+        let locations = if modern { Dwarf::Loclists } else { Dwarf::Loc };
+        for attribute in self.attributes {
+            let constant = if let Value::Constant(constant) = attribute.value { Some(constant) } else { None };
+            let is_offset = is_section_offset(attribute.form, self.unit.encoding.version);
+            match (attribute.name, constant) {
+                // Both name a return address, which is the end of a call.
+                (DW_AT_low_pc, _) if tag == DW_TAG_GNU_call_site => self.lists.ends.mark(low_pc),
+                (DW_AT_call_return_pc, _) => self.lists.ends.mark(self.address(attribute)?),
+                (DW_AT_high_pc, None) => self.lists.ends.range(low_pc, self.address(attribute)?),
+                (DW_AT_high_pc | DW_AT_entry_pc | DW_AT_start_scope, Some(length)) => {
+                    self.length(attribute, low_pc, length)?
+                }
+                (DW_AT_ranges | DW_AT_start_scope, _) => {
+                    self.list(attribute, if modern { Dwarf::Rnglists } else { Dwarf::Ranges })?
+                }
+                (name, _) if is_location(name) => self.list(attribute, locations)?,
+                (DW_AT_GNU_locviews, _) if is_offset => _ = self.follow(attribute, locations)?,
+                (DW_AT_stmt_list, _) if is_offset && !self.unit.is_split => _ = self.follow(attribute, Dwarf::Line)?,
+                (name, _) if matches!(attribute.form, DW_FORM_loclistx | DW_FORM_rnglistx) => {
+                    return Err(unsupported!("a list under the attribute {name}"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn length(&mut self, attribute: &Attribute, low_pc: Option<Address>, length: u64) -> Result<()> {
+        let form = match attribute.form {
+            DW_FORM_data1 | DW_FORM_data2 | DW_FORM_data4 | DW_FORM_data8 => Form::Fixed,
+            DW_FORM_udata if self.may_grow => Form::Uleb,
+            DW_FORM_udata => Form::PinnedUleb,
+            other => return Err(unsupported!("a length of the form {other}")),
+        };
+        let Some(from) = low_pc.map(|low_pc| Point::start(low_pc.target)) else {
+            let counts_from_ranges = length != 0 && attribute.name != DW_AT_high_pc;
+            return if counts_from_ranges { Err(unsupported!("an offset from a list of ranges")) } else { Ok(()) };
+        };
+        let to = if attribute.name == DW_AT_high_pc {
+            from.range_end(length)
+        } else {
+            Point::start(from.place.plus(length))
+        };
+        self.scan.length(attribute.field.section, attribute.bytes.clone(), form, from, to);
+        Ok(())
+    }
+
+    fn list(&mut self, attribute: &Attribute, kind: Dwarf) -> Result<()> {
+        let object = self.scan.object;
+        let start = match attribute.value {
+            Value::ListIndex(index) => self.unit.indexed_list(object, kind, index)?,
+            _ if !is_section_offset(attribute.form, self.unit.encoding.version) => return Ok(()),
+            _ if kind == Dwarf::Ranges && self.unit.is_split => {
+                let base = self.unit.split_ranges.ok_or_else(|| unsupported!("split ranges with no base"))?;
+                base.plus(self.raw(attribute))
+            }
+            _ => self.follow(attribute, kind)?,
+        };
+        if self.lists.seen.insert((start, self.unit.base)) {
+            lists::describe(self.scan, &mut self.lists.ends, self.unit, kind, start)?;
+        }
+        Ok(())
+    }
+}

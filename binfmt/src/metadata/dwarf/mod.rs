@@ -1,0 +1,59 @@
+//! DWARF 2 to 5, in 32- and 64-bit form.
+//!
+//! Most addresses carry relocations and need no help, but for saying which of them are ends. The lengths that carry none
+//! stand in line programs, `DW_AT_high_pc`, range and location lists, and `.debug_aranges`.
+
+mod aranges;
+mod entries;
+mod lines;
+mod lists;
+pub(crate) mod split;
+mod unit;
+
+pub(crate) use split::SplitUnit;
+
+use super::Scan;
+use crate::Reason;
+use crate::error::{Error, Result};
+use crate::model::{Dwarf, Object, Rigid, Role};
+
+pub(super) fn describe(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
+    let before = (scan.found.fields.len(), scan.found.ends.len());
+    match describe_sections(scan, split) {
+        Err(Error::Unsupported(_)) => {
+            scan.found.fields.truncate(before.0);
+            scan.found.ends.truncate(before.1);
+            let named = named_code(scan.object).map(|section| Rigid::whole(section, Reason::DebugInfo));
+            scan.found.rigid.extend(named);
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+fn describe_sections(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
+    let object = scan.object;
+    let mut walk = entries::Walk::new(object, split);
+    for (id, section) in object.all_sections() {
+        match section.role {
+            Role::Dwarf(Dwarf::Info) => walk.section(scan, id),
+            Role::Dwarf(Dwarf::Line) => lines::describe(scan, id),
+            Role::Dwarf(Dwarf::Aranges) => aranges::describe(scan, id),
+            Role::Dwarf(Dwarf::Loclists | Dwarf::Rnglists) | Role::SplitDwarf(Dwarf::Loclists | Dwarf::Rnglists) => {
+                lists::describe_headers(scan, id)
+            }
+            _ => Ok(()),
+        }
+        .map_err(|error| error.within(section.label()))?;
+    }
+    walk.finish(scan);
+    Ok(())
+}
+
+/// The code sections that any debug section points into.
+fn named_code<'o>(object: &'o Object) -> impl Iterator<Item = crate::model::SectionId> + 'o {
+    let debug =
+        object.sections.iter().filter(|section| matches!(section.role, Role::Dwarf(kind) if kind != Dwarf::Frame));
+    let named = debug.flat_map(|section| &section.relocs).filter_map(|reloc| object.symbol_of(reloc).section);
+    named.filter(|&section| object.is_code(section)).collect::<std::collections::BTreeSet<_>>().into_iter()
+}

@@ -1,0 +1,84 @@
+//! Sends everything that names or measures code through the layout's map.
+
+mod fields;
+
+use crate::bytes::{read_uint, write_uint};
+use crate::image::{Image, MovedReloc, MovedSymbol};
+use crate::lift::Analysis;
+use crate::map::Maps;
+use crate::metadata::Description;
+use crate::model::{New, Object, Place, Reloc, Rigid, SectionId, Side, SymbolKind};
+
+/// `code` holds the new bytes of the sections that `maps` moves. On failure, the ranges that must be rigid too.
+pub(crate) fn retarget(
+    object: &Object,
+    analysis: &Analysis,
+    description: &Description,
+    mut maps: Maps,
+    code: impl Iterator<Item = (SectionId, Vec<u8>)>,
+) -> Result<Image, Vec<Rigid>> {
+    let mut image = Image::unchanged(object);
+    fields::rewrite(object, &description.fields, &mut maps, &mut image)?;
+    for (id, data) in code {
+        image.sections[id.index()].data = Some(data);
+    }
+    image.symbols = symbols(object, &maps);
+    for (id, _) in object.all_sections() {
+        relocations(object, analysis, &description.ends, &maps, id, &mut image);
+    }
+    Ok(image)
+}
+
+fn symbols(object: &Object, maps: &Maps) -> Vec<MovedSymbol> {
+    let defined = (0..).zip(&object.symbols).filter(|(_, symbol)| symbol.kind != SymbolKind::Section);
+    let moved = defined.filter_map(|(index, symbol)| {
+        let map = maps.of(symbol.section?);
+        let start = map.shift(symbol.value, Side::Start);
+        let end = if symbol.size == 0 {
+            start
+        } else {
+            map.shift(symbol.value.saturating_add_unsigned(symbol.size), Side::End)
+        };
+        let value = New(u32::try_from(symbol.value.saturating_add(start)).ok()?);
+        (start != 0 || end != 0).then(|| MovedSymbol {
+            index,
+            value,
+            size: symbol.size.saturating_add_signed(end - start),
+        })
+    });
+    moved.collect()
+}
+
+/// How much a relocation's addend changes. Its base keeps its distance from the field, so only the target and the
+/// symbol count.
+fn addend_change(
+    object: &Object,
+    maps: &Maps,
+    reloc: &Reloc,
+    bias: impl Fn() -> i64,
+    is_end: impl Fn() -> bool,
+) -> i64 {
+    let symbol = object.symbol_of(reloc);
+    let Some(map) = symbol.section.map(|section| maps.of(section)).filter(|map| !map.is_identity()) else { return 0 };
+    let Some((_, target)) = object.aim(reloc, bias()) else { return 0 };
+    let origin = if symbol.kind == SymbolKind::Section { 0 } else { map.shift(symbol.value, Side::Start) };
+    map.shift(target, if is_end() { Side::End } else { Side::Start }) - origin
+}
+
+fn relocations(object: &Object, analysis: &Analysis, ends: &[Place], maps: &Maps, id: SectionId, image: &mut Image) {
+    let (section, map) = (object.section(id), maps.of(id));
+    let mut moved = Vec::new();
+    for (index, reloc) in section.relocs.iter().enumerate() {
+        let is_end = || ends.binary_search(&id.at(reloc.offset)).is_ok();
+        let change = addend_change(object, maps, reloc, || analysis.bias(id, index), is_end);
+        let offset = if map.is_identity() { New(reloc.offset) } else { map.byte(reloc.offset) };
+        if change != 0 && section.addends_in_place {
+            let field = &mut image.data_mut(object, id)[offset.0 as usize..][..reloc.size.into()];
+            write_uint(field, read_uint(field).wrapping_add_signed(change));
+        }
+        if change != 0 || offset.0 != reloc.offset {
+            moved.push(MovedReloc { index: reloc.index, offset, addend: reloc.addend.wrapping_add(change) });
+        }
+    }
+    image.sections[id.index()].relocs = moved;
+}

@@ -1,0 +1,323 @@
+//! Walks a code section of both files in step.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
+
+use super::correspondence::{Correspondence, Segment, meets_trap};
+use super::{Pair, Verdict, require};
+use crate::bytes::usizes;
+use crate::lift::decode::{falls_through, is_direct_branch, is_nop};
+use crate::lift::text::{Looks, Opaque};
+use crate::model::{Object, Place, Role, Section, SectionId};
+
+/// A reference that the assembler resolved: where it stands, and what it reaches in each file.
+pub(super) struct Branch {
+    pub from: Place,
+    pub old: i64,
+    pub new: i64,
+}
+
+/// Whether some of the input's bytes stand at `at` in the output, but for addends.
+pub(super) fn same_bytes(old: &Section, range: Range<u32>, new: &Section, at: u32) -> bool {
+    let Some(found) = new.data.get(at as usize..at as usize + range.len()) else { return false };
+    let wanted = &old.data[usizes(&range)];
+    if found == wanted {
+        return true;
+    }
+    let mut masked = wanted.to_vec();
+    for reloc in old.relocs[old.relocs_in(range.clone())].iter().filter(|_| old.addends_in_place) {
+        let start = (reloc.offset - range.start) as usize;
+        let field = start..(start + usize::from(reloc.size)).min(found.len());
+        masked[field.clone()].copy_from_slice(&found[field]);
+    }
+    masked == found
+}
+
+pub(super) fn compare<'p>(
+    pair: &Pair<'p>,
+    id: SectionId,
+    insertions: &BTreeMap<Place, &[u8]>,
+    branches: &mut Vec<Branch>,
+) -> Verdict<Correspondence<'p>> {
+    let (old, new, bitness) = (pair.old.section(id), pair.new.section(id), pair.old.bitness);
+    let mut found = Correspondence { bitness, old: &old.data, new: &new.data, segments: None, starts: HashMap::new() };
+    let mut insertions = insertions.range(id.at(0)..=id.at(u32::MAX)).peekable();
+    if old.role != Role::Code
+        || insertions.peek().is_none() && old.len() == new.len() && same_bytes(old, 0..old.len(), new, 0)
+    {
+        return Ok(found);
+    }
+    let decoder = |section: &'p Section| Decoder::new(bitness, &section.data, DecoderOptions::NONE);
+    let mut walk = Walk {
+        object: pair.old,
+        id,
+        old: Side { section: old, decoder: decoder(old), at: 0, matched: 0 },
+        new: Side { section: new, decoder: decoder(new), at: 0, matched: 0 },
+        is_live: false,
+        next_reloc: 0,
+        segments: Vec::new(),
+        branches,
+    };
+    let text = pair.program.analysis().text(id);
+    let mut pieces = text.opaque.iter().peekable();
+    let mut dead_fills = text.fills.iter().filter(|fill| !fill.live && !fill.range.is_empty()).peekable();
+    while walk.old.at < old.len() {
+        let at = walk.old.at;
+        if let Some(piece) = pieces.next_if(|piece| piece.range.start == at) {
+            walk.opaque(piece)?;
+        } else if let Some(fill) = dead_fills.next_if(|fill| fill.range.start == at) {
+            walk.dead_fill(fill.range.clone());
+        } else {
+            let instruction = walk.old.decode();
+            if let Some((_, bytes)) = insertions.next_if(|(place, _)| place.offset == at) {
+                found.starts.extend(walk.insertion(bytes, &instruction)?.map(|start| (at, start)));
+            }
+            walk.instruction(&instruction)?;
+        }
+    }
+    walk.skip_filler(new.len());
+    require!(walk.new.at == new.len(), "{}: the output has more code behind this", walk.place());
+    require!(insertions.next().is_none(), "{}: an insertion lies ahead of no instruction", old.label());
+    found.segments = Some(walk.segments);
+    Ok(found)
+}
+
+struct Side<'p> {
+    section: &'p Section<'p>,
+    decoder: Decoder<'p>,
+    at: u32,
+    /// Where the last segment ended.
+    matched: u32,
+}
+
+impl Side<'_> {
+    fn decode(&mut self) -> Instruction {
+        if self.decoder.set_position(self.at as usize).is_err() {
+            return Instruction::default();
+        }
+        self.decoder.set_ip(self.at.into());
+        self.decoder.decode()
+    }
+
+    fn is_filler(&self, instruction: &Instruction) -> bool {
+        let range = self.at..self.at + instruction.len() as u32;
+        (is_nop(instruction) || instruction.code() == Code::Int3) && self.section.relocs_in(range).is_empty()
+    }
+
+    fn bytes(&self, instruction: &Instruction) -> &[u8] {
+        &self.section.data[self.at as usize..][..instruction.len()]
+    }
+}
+
+struct Walk<'p, 'b> {
+    object: &'p Object<'p>,
+    id: SectionId,
+    old: Side<'p>,
+    new: Side<'p>,
+    /// Control surely goes on from the last segment.
+    is_live: bool,
+    next_reloc: usize,
+    segments: Vec<Segment>,
+    branches: &'b mut Vec<Branch>,
+}
+
+impl Walk<'_, '_> {
+    fn place(&self) -> String {
+        self.object.show(self.id.at(self.old.at))
+    }
+
+    fn skip_filler(&mut self, limit: u32) {
+        while self.new.at < limit {
+            let instruction = self.new.decode();
+            if !self.new.is_filler(&instruction) {
+                break;
+            }
+            self.new.at += instruction.len() as u32;
+        }
+    }
+
+    /// Fill may start with a jump over the rest, and is then skipped only if it is still as it was.
+    fn dead_fill(&mut self, range: Range<u32>) {
+        if self.old.decode().is_jmp_short_or_near() {
+            self.skip_filler(self.new.section.len());
+            if same_bytes(self.old.section, range.clone(), self.new.section, self.new.at) {
+                self.new.at += range.len() as u32;
+            }
+        }
+        self.old.at = range.end;
+    }
+
+    fn advance(&mut self, old: u32, new: u32, is_data: bool) -> Verdict {
+        let runs = (self.old.matched..self.old.at, self.new.matched..self.new.at);
+        match self.segments.last_mut() {
+            Some(last)
+                if runs.0.is_empty()
+                    && runs.1.is_empty()
+                    && last.old.len() == last.new.len()
+                    && old == new
+                    && !is_data =>
+            {
+                (last.old.end, last.new.end) = (last.old.end + old, last.new.end + new);
+            }
+            _ => {
+                let fate = |side: &Side, run| meets_trap(self.object.bitness, &side.section.data, run);
+                require!(
+                    !self.is_live || fate(&self.old, runs.0) == fate(&self.new, runs.1),
+                    "{}: a trap comes or goes ahead of this",
+                    self.place()
+                );
+                self.segments.push(Segment {
+                    old: self.old.at..self.old.at + old,
+                    new: self.new.at..self.new.at + new,
+                    is_data,
+                });
+            }
+        }
+        (self.old.at, self.new.at) = (self.old.at + old, self.new.at + new);
+        (self.old.matched, self.new.matched) = (self.old.at, self.new.at);
+        Ok(())
+    }
+
+    /// Finds a declared insertion, and tells where it starts. Filler ahead of filler cannot be told apart.
+    fn insertion(&mut self, bytes: &[u8], next: &Instruction) -> Verdict<Option<u32>> {
+        let inserted = Decoder::new(self.object.bitness, bytes, DecoderOptions::NONE).into_iter();
+        let filler = inserted.take_while(|instruction| is_nop(instruction) || instruction.code() == Code::Int3);
+        let lead = filler.map(|instruction| instruction.len()).sum::<usize>() as u32;
+        if lead as usize == bytes.len() && self.old.is_filler(next) {
+            return Ok(None);
+        }
+        let earliest = self.new.at;
+        self.skip_filler(self.new.section.len());
+        let start = self
+            .new
+            .at
+            .checked_sub(lead)
+            .filter(|&start| start >= earliest && self.new.section.data[start as usize..].starts_with(bytes));
+        let start = start.ok_or_else(|| format!("{}: the insertion is missing", self.place()))?;
+        if lead as usize != bytes.len() {
+            self.advance(0, bytes.len() as u32 - lead, false)?;
+        }
+        Ok(Some(start))
+    }
+
+    fn instruction(&mut self, old: &Instruction) -> Verdict {
+        require!(!old.is_invalid(), "{}: the section has changed, and this cannot be decoded", self.place());
+        if self.old.is_filler(old) {
+            self.old.at += old.len() as u32;
+            return Ok(());
+        }
+        // No instruction starts with the bytes of a different one, so equal bytes mean that no filler comes first.
+        if !self.new.section.data[self.new.at as usize..].starts_with(self.old.bytes(old)) {
+            self.skip_filler(self.new.section.len());
+        }
+        self.same_instruction(old)
+    }
+
+    fn same_instruction(&mut self, old: &Instruction) -> Verdict {
+        let range = self.old.at..self.old.at + old.len() as u32;
+        let field = (is_direct_branch(old) || old.is_ip_rel_memory_operand()).then(|| {
+            let fields = self.old.decoder.get_constant_offsets(old);
+            if is_direct_branch(old) {
+                (fields.immediate_offset(), fields.immediate_size())
+            } else {
+                (fields.displacement_offset(), 4)
+            }
+        });
+        let new_length = match field.filter(|&(offset, _)| !self.is_relocated(range.start + offset as u32)) {
+            Some((offset, size)) => self.same_reference(old, offset as u32, size as u32),
+            None => {
+                same_bytes(self.old.section, range.clone(), self.new.section, self.new.at).then_some(range.len() as u32)
+            }
+        };
+        let new_length = new_length
+            .ok_or_else(|| format!("{}: the instruction differs in the output, at {:#x}", self.place(), self.new.at))?;
+        self.advance(range.len() as u32, new_length, false)?;
+        self.is_live =
+            falls_through(old) && matches!(old.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+        Ok(())
+    }
+
+    fn is_relocated(&mut self, field: u32) -> bool {
+        let relocs = &self.old.section.relocs;
+        self.next_reloc += relocs[self.next_reloc..].iter().take_while(|reloc| reloc.offset < field).count();
+        relocs[self.next_reloc..].iter().take_while(|reloc| reloc.offset == field).any(|reloc| reloc.size > 0)
+    }
+
+    /// Compares an instruction whose displacement the assembler resolved, and gives its length in the output.
+    fn same_reference(&mut self, old: &Instruction, field: u32, size: u32) -> Option<u32> {
+        let new = self.new.decode();
+        let (start, length) = (self.old.at, old.len() as u32);
+        let same = |part: Range<u32>| {
+            same_bytes(
+                self.old.section,
+                start + part.start..start + part.end,
+                self.new.section,
+                self.new.at + part.start,
+            )
+        };
+        let is_same = if new.code() == old.code() {
+            new.len() == old.len() && same(0..field) && same(field + size..length)
+        } else {
+            let prefixes = |jump: &Instruction| {
+                jump.len() as u32
+                    - if jump.is_jcc_near() {
+                        6
+                    } else if jump.is_jmp_near() {
+                        5
+                    } else {
+                        2
+                    }
+            };
+            let is_jump = old.code().as_near_branch() == new.code().as_near_branch();
+            is_jump && prefixes(old) == prefixes(&new) && same(0..prefixes(old))
+        };
+        let target = |instruction: &Instruction| {
+            let address = if is_direct_branch(instruction) {
+                instruction.near_branch_target()
+            } else {
+                instruction.ip_rel_memory_address()
+            };
+            i64::from(address as i32)
+        };
+        self.branches.push(Branch { from: self.id.at(start), old: target(old), new: target(&new) });
+        is_same.then_some(new.len() as u32)
+    }
+
+    /// Bytes that may be data keep their offset modulo the section's alignment, and their size.
+    fn opaque(&mut self, piece: &Opaque) -> Verdict {
+        let (align, size) = (self.old.section.align, piece.range.len() as u32);
+        let earliest = self.new.at;
+        let first = earliest + (piece.range.start.wrapping_sub(earliest) & (align - 1));
+        self.skip_filler(self.new.section.len());
+        // Filler may run on into the piece, so each aligned offset up to its end is a candidate.
+        let mut candidates = (first..=self.new.at).step_by(align as usize);
+        let leads_up = |start: u32| meets_trap(self.object.bitness, &self.new.section.data, earliest..start).is_some();
+        let start = if piece.looks == Looks::Code {
+            let mut old =
+                Decoder::new(self.object.bitness, &self.old.section.data[usizes(&piece.range)], DecoderOptions::NONE);
+            let lead = old.iter().take_while(|instruction| is_nop(instruction) || instruction.code() == Code::Int3);
+            let lead = lead.map(|instruction| instruction.len() as u32).sum::<u32>();
+            candidates.find(|&start| start + lead == self.new.at && leads_up(start))
+        } else {
+            candidates.find(|&start| {
+                same_bytes(self.old.section, piece.range.clone(), self.new.section, start) && leads_up(start)
+            })
+        };
+        self.new.at = start.ok_or_else(|| {
+            format!("{}: the data here differs in the output, or has lost its alignment", self.place())
+        })?;
+        if piece.looks != Looks::Code {
+            self.advance(size, size, true)?;
+        } else {
+            self.advance(0, 0, true)?;
+        }
+        while self.old.at < piece.range.end {
+            let instruction = self.old.decode();
+            self.same_instruction(&instruction)?;
+        }
+        self.is_live = false;
+        Ok(())
+    }
+}

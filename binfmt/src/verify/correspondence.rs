@@ -1,0 +1,131 @@
+//! Which offset of an output section is which of the input's.
+//!
+//! Each section is a row of segments that match, with runs of NOPs and traps between them that need not.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use iced_x86::{Code, Decoder, DecoderOptions};
+
+use crate::lift::decode::is_nop;
+
+pub(super) struct Segment {
+    pub old: Range<u32>,
+    pub new: Range<u32>,
+    pub is_data: bool,
+}
+
+pub(super) struct Correspondence<'p> {
+    pub bitness: u32,
+    pub old: &'p [u8],
+    pub new: &'p [u8],
+    /// `None` if nothing has moved.
+    pub segments: Option<Vec<Segment>>,
+    /// Starts whose new offset is known exactly: functions, and instructions with an insertion ahead of them.
+    pub starts: HashMap<u32, u32>,
+}
+
+enum Found<'s> {
+    Exactly(i64),
+    /// In the run between two segments, or at either edge of it.
+    InRun {
+        old: Range<u32>,
+        new: Range<u32>,
+        next: Option<&'s Segment>,
+    },
+}
+
+/// Whether control that enters the filler in `range` meets a trap. `None` if that is not filler, or is entered askew.
+pub(super) fn meets_trap(bitness: u32, data: &[u8], range: Range<u32>) -> Option<bool> {
+    if range.is_empty() {
+        return Some(false);
+    }
+    let mut decoder = Decoder::new(bitness, data.get(range.start as usize..range.end as usize)?, DecoderOptions::NONE);
+    match decoder.iter().find(|instruction| !is_nop(instruction)) {
+        None => Some(false),
+        Some(other) if other.is_jmp_short_or_near() => {
+            (other.near_branch_target() == range.len() as u64).then_some(false)
+        }
+        Some(other) => (other.code() == Code::Int3).then_some(true),
+    }
+}
+
+impl Correspondence<'_> {
+    fn find(&self, offset: i64) -> Found<'_> {
+        let Some(segments) = &self.segments else { return Found::Exactly(offset) };
+        let Some(at) = u32::try_from(offset).ok().filter(|&at| at as usize <= self.old.len()) else {
+            return Found::Exactly(if offset < 0 {
+                offset
+            } else {
+                offset.saturating_add(self.new.len() as i64 - self.old.len() as i64)
+            });
+        };
+        let (before, rest) = segments.split_at(segments.partition_point(|segment| segment.old.start < at));
+        match (before.last(), rest.first()) {
+            (Some(last), _) if at < last.old.end => Found::Exactly((last.new.start + (at - last.old.start)).into()),
+            (last, next) => Found::InRun {
+                old: last.map_or(0, |last| last.old.end)..next.map_or(self.old.len() as u32, |next| next.old.start),
+                new: last.map_or(0, |last| last.new.end)..next.map_or(self.new.len() as u32, |next| next.new.start),
+                next,
+            },
+        }
+    }
+
+    /// Whether the two offsets lie at the same instruction or datum, on whichever side of any filler.
+    pub fn is_near(&self, old: i64, new: i64) -> bool {
+        match self.find(old) {
+            Found::Exactly(expected) => new == expected,
+            Found::InRun { new: run, .. } => (run.start.into()..=run.end.into()).contains(&new),
+        }
+    }
+
+    /// Whether the two offsets start the same thing.
+    pub fn is_same_start(&self, old: i64, new: i64) -> bool {
+        if let Some(&expected) = u32::try_from(old).ok().and_then(|old| self.starts.get(&old)) {
+            return new == expected.into();
+        }
+        match self.find(old) {
+            Found::InRun { next: Some(next), .. } if next.is_data && old == next.old.start.into() => {
+                new == next.new.start.into()
+            }
+            _ => self.is_near(old, new),
+        }
+    }
+
+    pub fn starts_data(&self, old: i64) -> bool {
+        matches!(self.find(old), Found::InRun { next: Some(next), .. } if next.is_data)
+    }
+
+    /// Whether the two offsets end the same thing.
+    pub fn is_same_end(&self, old: i64, new: i64) -> bool {
+        match self.find(old) {
+            Found::InRun { old: run, new: new_run, .. } if old == run.start.into() => new == new_run.start.into(),
+            _ => self.is_near(old, new),
+        }
+    }
+
+    /// Whether control that goes to either offset does the same.
+    pub fn is_same_target(&self, old: i64, new: i64) -> bool {
+        self.is_same_start(old, new)
+            && match self.find(old) {
+                Found::Exactly(_) => true,
+                Found::InRun { old: run, new: new_run, .. } => {
+                    // A pointer to a function's end leads into fill, which may come and go.
+                    let old_fate = meets_trap(self.bitness, self.old, old as u32..run.end);
+                    let new_fate = meets_trap(self.bitness, self.new, new as u32..new_run.end);
+                    old_fate.is_none() || old_fate == new_fate || old_fate == Some(true) && new == new_run.start.into()
+                }
+            }
+    }
+
+    /// Whether the input's byte at `old` stands at `new`.
+    pub fn is_same_byte(&self, old: u32, new: u32) -> bool {
+        match self.find(i64::from(old) + 1) {
+            Found::InRun { old: run, new: new_run, .. } if old + 1 == run.start => new + 1 == new_run.start,
+            _ => {
+                self.is_near(i64::from(old) + 1, i64::from(new) + 1)
+                    || self.is_near(old.into(), new.into()) && old as usize == self.old.len()
+            }
+        }
+    }
+}

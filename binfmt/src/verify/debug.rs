@@ -1,0 +1,139 @@
+//! The facts of DWARF: every attribute of every entry, every line row, and the address ranges.
+
+use gimli::constants::*;
+use gimli::{AttributeValue, DebugAranges, DebugInfo, DebuggingInformationEntry, LittleEndian, UnitRef};
+
+use super::facts::{Facts, Kind};
+use super::linked::Linked;
+use crate::bytes::Slice;
+use crate::dwo::Dwo;
+use crate::model::{Dwarf, Object, Role};
+
+fn load<'a>(section: impl Fn(Role) -> Option<&'a [u8]>, split: bool) -> gimli::Result<gimli::Dwarf<Slice<'a>>> {
+    gimli::Dwarf::load(|id| {
+        let name = if split { id.dwo_name() } else { Some(id.name()) };
+        let data = name.and_then(|name| Role::of_metadata(name.as_bytes())).and_then(&section);
+        Ok(Slice::new(data.unwrap_or_default(), LittleEndian))
+    })
+}
+
+pub(super) fn units(facts: &mut Facts, linked: &Linked, dwos: &[Dwo]) -> gimli::Result<()> {
+    facts.topic = "debug entries";
+    let dwarf = load(|role| Some(linked.sections(role).next()?.1), false)?;
+    let mut files = dwos.iter().map(|dwo| Object::read(dwo.file.as_deref()?).ok());
+    for (_, info) in linked.sections(Role::Dwarf(Dwarf::Info)) {
+        let mut headers = DebugInfo::new(info, LittleEndian).units();
+        while let Some(header) = headers.next()? {
+            let unit = dwarf.unit(header)?;
+            entries(facts, unit.unit_ref(&dwarf))?;
+            lines(facts, &unit)?;
+            if unit.dwo_id.is_some() {
+                split_unit(facts, unit.unit_ref(&dwarf), files.next().flatten().as_ref().unwrap_or(linked.object))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn split_unit<'a>(facts: &mut Facts, skeleton: UnitRef<Slice<'a>>, file: &Object) -> gimli::Result<()> {
+    facts.topic = "split debug entries";
+    let mut dwarf = load(|role| Some(&*file.sections_with(role).next()?.1.data), true)?;
+    dwarf.make_dwo(skeleton.dwarf);
+    for (_, info) in file.sections_with(Role::SplitDwarf(Dwarf::Info)) {
+        let mut headers = DebugInfo::new(&info.data, LittleEndian).units();
+        while let Some(header) = headers.next()? {
+            let mut unit = dwarf.unit(header)?;
+            if unit.dwo_id == skeleton.dwo_id {
+                unit.copy_relocated_attributes(&skeleton);
+                entries(facts, unit.unit_ref(&dwarf))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn entries(facts: &mut Facts, unit: UnitRef<Slice>) -> gimli::Result<()> {
+    let mut entries = unit.entries();
+    while let Some(entry) = entries.next_dfs()? {
+        facts.value((entry.depth(), entry.tag()));
+        for attribute in entry.attrs() {
+            facts.value(attribute.name());
+            if !matches!(attribute.name(), DW_AT_dwo_name | DW_AT_GNU_dwo_name | DW_AT_GNU_dwo_id) {
+                value(facts, unit, entry, attribute.name(), attribute.value())?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn value<'a>(
+    facts: &mut Facts,
+    unit: UnitRef<Slice<'a>>,
+    entry: &DebuggingInformationEntry<Slice<'a>>,
+    name: DwAt,
+    value: AttributeValue<Slice<'a>>,
+) -> gimli::Result<()> {
+    let low_pc = || entry.attr_value(DW_AT_low_pc).map_or(Ok(None), |low_pc| unit.attr_address(low_pc));
+    if let Some(address) = unit.attr_address(value)? {
+        match name {
+            DW_AT_high_pc => facts.range(low_pc()?.unwrap_or(address), address),
+            _ => facts.address(Kind::Position, address),
+        }
+    } else if let (DW_AT_high_pc | DW_AT_entry_pc | DW_AT_start_scope, Some(length)) = (name, value.udata_value()) {
+        let start = low_pc()?.unwrap_or(0);
+        facts.range(start, start.wrapping_add(length));
+    } else if let Some(mut ranges) = unit.attr_ranges(value)? {
+        while let Some(range) = ranges.next()? {
+            facts.range(range.begin, range.end);
+        }
+    } else if let Some(mut locations) = unit.attr_locations(value)? {
+        while let Some(location) = locations.next()? {
+            facts.range(location.range.begin, location.range.end);
+            facts.expression(location.data, unit.encoding());
+        }
+    } else if let Ok(text) = unit.attr_string(value) {
+        facts.value(text.slice());
+    } else {
+        use AttributeValue::*;
+        match value {
+            Exprloc(expression) => facts.expression(expression, unit.encoding()),
+            Block(bytes) => facts.value(bytes.slice()),
+            UnitRef(offset) => {
+                facts.value(unit.entries_raw(Some(offset))?.read_abbreviation()?.map(|target| target.code()))
+            }
+            // What these lead to is compared, and they may move.
+            SecOffset(_) | DebugLineRef(_) | DebugLocListsBase(_) | DebugRngListsBase(_) | DebugInfoRef(_) => {}
+            _ if name == DW_AT_GNU_locviews => {}
+            other => facts.value(format!("{other:?}")),
+        }
+    }
+    Ok(())
+}
+
+fn lines(facts: &mut Facts, unit: &gimli::Unit<Slice>) -> gimli::Result<()> {
+    let Some(program) = unit.line_program.clone() else { return Ok(()) };
+    let topic = std::mem::replace(&mut facts.topic, "line tables");
+    let mut rows = program.rows();
+    while let Some((_, row)) = rows.next_row()? {
+        facts.address(if row.end_sequence() { Kind::Position } else { Kind::Start }, row.address());
+        let column = if let gimli::ColumnType::Column(column) = row.column() { column.get() } else { 0 };
+        let flags = (row.is_stmt(), row.prologue_end(), row.epilogue_begin(), row.end_sequence());
+        facts.value((row.file_index(), row.line(), column, row.discriminator(), flags));
+    }
+    facts.topic = topic;
+    Ok(())
+}
+
+pub(super) fn aranges(facts: &mut Facts, linked: &Linked) -> gimli::Result<()> {
+    facts.topic = "address ranges";
+    for (_, data) in linked.sections(Role::Dwarf(Dwarf::Aranges)) {
+        let mut headers = DebugAranges::new(data, LittleEndian).headers();
+        while let Some(header) = headers.next()? {
+            let mut entries = header.entries();
+            while let Some(entry) = entries.next()? {
+                facts.range(entry.range().begin, entry.range().end);
+            }
+        }
+    }
+    Ok(())
+}

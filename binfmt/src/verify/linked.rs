@@ -1,0 +1,78 @@
+//! An object's metadata with its relocations applied, as a linker would, so that gimli can read it.
+
+use crate::bytes::write_uint;
+use crate::model::{Object, Role, SectionId};
+
+/// Undefined symbols get addresses from here on.
+const ELSEWHERE: u64 = 0x7000_0000;
+
+/// An address for each section, the same in both files. Debug sections are at zero, as offsets into them expect.
+pub(super) struct Addresses {
+    bases: Vec<u64>,
+    code: Vec<(u64, u64, SectionId)>,
+}
+
+impl Addresses {
+    pub fn new(old: &Object, new: &Object) -> Self {
+        let (mut addresses, mut next) = (Self { bases: Vec::new(), code: Vec::new() }, 0x1_0000);
+        for ((id, section), other) in old.all_sections().zip(&new.sections) {
+            let size = u64::from(section.len().max(other.len()));
+            let is_debug = matches!(section.role, Role::Dwarf(_) | Role::SplitDwarf(_) | Role::Index);
+            addresses.bases.push(if is_debug { 0 } else { next });
+            if section.role == Role::Code {
+                addresses.code.push((next, size, id));
+            }
+            // A section with no bytes in the file has symbols all the same. Its addresses come last.
+            next += if is_debug { 0 } else { (size + 16).next_multiple_of(16) };
+        }
+        for (id, section) in
+            old.all_sections().filter(|(_, section)| !matches!(section.role, Role::Code) && !section.role.is_metadata())
+        {
+            addresses.bases[id.index()] += if section.name.starts_with(b".debug") { 0 } else { next };
+        }
+        addresses
+    }
+
+    pub fn base(&self, section: SectionId) -> u64 {
+        self.bases[section.index()]
+    }
+
+    /// The code section and offset of an address.
+    pub fn code_at(&self, address: u64) -> Option<(SectionId, i64)> {
+        let &(base, size, id) = self.code[..self.code.partition_point(|&(base, ..)| base <= address)].last()?;
+        (address - base <= size).then_some((id, (address - base) as i64))
+    }
+}
+
+pub(super) struct Linked<'l> {
+    pub object: &'l Object<'l>,
+    pub addresses: &'l Addresses,
+    /// By section. Empty for all but metadata.
+    pub data: Vec<Vec<u8>>,
+}
+
+impl<'l> Linked<'l> {
+    pub fn new(object: &'l Object, addresses: &'l Addresses) -> Self {
+        let link = |(id, section): (SectionId, &crate::model::Section)| {
+            if !section.role.is_metadata() {
+                return Vec::new();
+            }
+            let mut data = section.data.to_vec();
+            for reloc in section.relocs.iter().filter(|reloc| reloc.has_target()) {
+                let symbol = object.symbol_of(reloc);
+                let base =
+                    symbol.section.map_or(ELSEWHERE + 16 * u64::from(reloc.symbol), |section| addresses.base(section));
+                let origin = if reloc.is_relative() { addresses.base(id) + u64::from(reloc.offset) } else { 0 };
+                let value =
+                    base.wrapping_add_signed(symbol.value).wrapping_add_signed(reloc.addend).wrapping_sub(origin);
+                write_uint(&mut data[reloc.offset as usize..][..reloc.size.into()], value);
+            }
+            data
+        };
+        Self { object, addresses, data: object.all_sections().map(link).collect() }
+    }
+
+    pub fn sections(&self, role: Role) -> impl Iterator<Item = (u64, &[u8])> {
+        self.object.sections_with(role).map(|(id, _)| (self.addresses.base(id), self.data[id.index()].as_slice()))
+    }
+}

@@ -1,0 +1,88 @@
+//! Checks that an output is its input, padded.
+//!
+//! It proves that each code section holds the same instructions and data in the same order, apart from NOPs, fill, traps
+//! and the width of jumps; that each branch, RIP-relative operand, relocation and symbol reaches the same one; and that
+//! all other sections are unchanged. [`verify`] goes on to read the unwind, exception and debug tables of both files
+//! with gimli, and compares what they say.
+//!
+//! Nothing here uses the layout, its map, or the modules that find metadata fields: the correspondence of offsets comes
+//! from decoding both files. What it takes from lifting is which of the input's bytes are data, and the bases of tables.
+
+mod code;
+mod correspondence;
+mod debug;
+mod facts;
+mod linked;
+mod references;
+mod unwind;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::dwo::Dwo;
+use crate::error::Result;
+use crate::lift::Program;
+use crate::model::{Object, Place};
+use correspondence::Correspondence;
+
+/// The first way in which an output was found not to match its input.
+#[derive(Debug, Clone)]
+pub struct Difference(String);
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// `Err` says what differs.
+type Verdict<T = ()> = Result<T, String>;
+
+macro_rules! require {
+    ($holds:expr, $($words:tt)*) => {
+        if !$holds {
+            return Err(format!($($words)*));
+        }
+    };
+}
+use require;
+
+/// The two files, and how the offsets of their code sections correspond.
+struct Pair<'p> {
+    program: &'p Program<'p>,
+    old: &'p Object<'p>,
+    new: &'p Object<'p>,
+    sections: Vec<Correspondence<'p>>,
+}
+
+impl<'p> Pair<'p> {
+    fn compare(program: &'p Program, new: &'p Object, insertions: &BTreeMap<Place, &[u8]>) -> Verdict<Self> {
+        let mut pair = Self { program, old: program.object, new, sections: Vec::new() };
+        references::same_structure(&pair)?;
+        let mut branches = Vec::new();
+        for (id, _) in pair.old.all_sections() {
+            let correspondence = code::compare(&pair, id, insertions, &mut branches)?;
+            pair.sections.push(correspondence);
+        }
+        references::same_symbols(&mut pair)?;
+        references::same_branches(&pair, &branches)?;
+        references::same_relocations(&pair)?;
+        Ok(pair)
+    }
+}
+
+/// The check before each write: the output is the input with exactly these insertions.
+pub(crate) fn edits(program: &Program, output: &[u8], insertions: &BTreeMap<Place, &[u8]>) -> Verdict {
+    let output = Object::read(output).map_err(|error| error.to_string())?;
+    Pair::compare(program, &output, insertions).map(|_| ())
+}
+
+/// Compares an object with its rewritten form, code and metadata. Each comes with the `.dwo` files of its skeletons.
+///
+/// An error is a fault of the input. A fault of the output is a difference.
+pub fn verify(input: (&Object, &[Dwo]), output: (&Object, &[Dwo])) -> Result<Option<Difference>> {
+    let program = Program::lift(input.0)?;
+    let verdict =
+        Pair::compare(&program, output.0, &BTreeMap::new()).and_then(|pair| facts::compare(&pair, input.1, output.1));
+    Ok(verdict.err().map(Difference))
+}

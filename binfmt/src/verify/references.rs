@@ -1,0 +1,119 @@
+//! Compares the sections that hold no code, and all that refers to code by name: symbols, branches and relocations.
+
+use super::code::{Branch, same_bytes};
+use super::{Pair, Verdict, require};
+use crate::lift::text::mark;
+use crate::model::{Reloc, Role, SectionId, SymbolKind};
+
+pub(super) fn same_structure(pair: &Pair) -> Verdict {
+    let (old, new) = (pair.old, pair.new);
+    require!((old.format, old.bitness) == (new.format, new.bitness), "the files are of different formats");
+    require!(old.sections.len() == new.sections.len(), "the number of sections differs");
+    require!(old.symbols.len() == new.symbols.len(), "the number of symbols differs");
+    for (old, new) in old.sections.iter().zip(&new.sections) {
+        let label = || old.label();
+        require!(
+            (old.name, old.attributes) == (new.name, new.attributes),
+            "section {} has another name or kind",
+            label()
+        );
+        require!(new.align >= old.align, "section {} has lost its alignment", label());
+        require!(old.relocs.len() == new.relocs.len(), "section {} has another number of relocations", label());
+        let may_differ = matches!(old.role, Role::Code | Role::Index) || old.role.is_metadata();
+        require!(
+            may_differ || old.len() == new.len() && same_bytes(old, 0..old.len(), new, 0),
+            "the contents of {} differ",
+            label()
+        );
+    }
+    Ok(())
+}
+
+/// Also notes where each function starts in the output.
+pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
+    for (old, new) in pair.old.symbols.iter().zip(&pair.new.symbols) {
+        let label = || String::from_utf8_lossy(old.name);
+        require!(
+            (old.name, old.kind, old.global, old.section) == (new.name, new.kind, new.global, new.section),
+            "symbol {} differs",
+            label()
+        );
+        let Some(id) = old.section.filter(|&id| pair.old.is_code(id) && old.kind != SymbolKind::Section) else {
+            let may_move = old.section.is_some_and(|id| pair.old.section(id).role.is_metadata());
+            require!(
+                may_move || (old.value, old.size) == (new.value, new.size),
+                "symbol {} has moved or has another size",
+                label()
+            );
+            continue;
+        };
+        let section = &mut pair.sections[id.index()];
+        let is_same = if old.kind == SymbolKind::Function {
+            section.is_same_target(old.value, new.value)
+        } else {
+            section.is_same_start(old.value, new.value)
+        };
+        require!(is_same, "symbol {} names another instruction", label());
+        let ends = (old.value.saturating_add_unsigned(old.size), new.value.saturating_add_unsigned(new.size));
+        require!(
+            if old.size == 0 { new.size == 0 } else { section.is_same_end(ends.0, ends.1) },
+            "symbol {} has a wrong size",
+            label()
+        );
+        if let (Some(_), Ok(old), Ok(new)) = (&section.segments, old.value.try_into(), new.value.try_into())
+            && pair.program.analysis().text(id).has(old, mark::ENTRY)
+        {
+            section.starts.insert(old, new);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn same_branches(pair: &Pair, branches: &[Branch]) -> Verdict {
+    for branch in branches {
+        let is_same = pair.sections[branch.from.section.index()].is_same_target(branch.old, branch.new);
+        require!(is_same, "{}: the instruction reaches another target in the output", pair.old.show(branch.from));
+    }
+    Ok(())
+}
+
+pub(super) fn same_relocations(pair: &Pair) -> Verdict {
+    for ((id, old), new) in pair.old.all_sections().zip(&pair.new.sections) {
+        for (index, (before, after)) in old.relocs.iter().zip(&new.relocs).enumerate() {
+            let place = || pair.old.show(id.at(before.offset));
+            require!(
+                (before.raw, before.symbol) == (after.raw, after.symbol),
+                "{}: the relocation has another type or symbol",
+                place()
+            );
+            let is_in_place =
+                old.role.is_metadata() || pair.sections[id.index()].is_same_byte(before.offset, after.offset);
+            require!(is_in_place, "{}: the relocation applies to other bytes in the output", place());
+            require!(
+                same_target(pair, id, index, before, after),
+                "{}: the relocation reaches another target in the output",
+                place()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn same_target(pair: &Pair, host: SectionId, index: usize, before: &Reloc, after: &Reloc) -> bool {
+    let Some(section) = pair.old.symbol_of(before).section.filter(|_| before.has_target()) else {
+        return before.addend == after.addend;
+    };
+    let correspondence = &pair.sections[section.index()];
+    if correspondence.segments.is_none() {
+        return before.addend == after.addend || pair.old.section(section).role.is_metadata();
+    }
+    let bias = pair.program.analysis().bias(host, index);
+    let (Some((_, old)), Some((_, new))) = (pair.old.aim(before, bias), pair.new.aim(after, bias)) else {
+        return false;
+    };
+    if pair.old.section(host).role.is_metadata() {
+        correspondence.is_near(old, new)
+    } else {
+        correspondence.is_same_target(old, new)
+    }
+}

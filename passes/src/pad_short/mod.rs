@@ -1,0 +1,101 @@
+//! `pad-short`: NOPs ahead of returns that come too early.
+//!
+//! On in-order Atom cores, loading the return address within four cycles of the `call` stalls for about nine. One-byte
+//! NOPs fill the issue slots up to the fourth cycle instead. Long NOPs would not: each takes a single slot.
+
+mod stack;
+mod walk;
+
+use iced_x86::Mnemonic;
+use padfn_binfmt::{Edit, Function, InstId};
+use padfn_sim::Model;
+
+use crate::pass::{Outcome, Pass, Remark};
+
+const NOP: u8 = 0x90;
+
+/// Which paths are padded, and how far.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Policy {
+    /// No path stalls afterwards.
+    #[default]
+    Shortest,
+    /// What LLVM's pass does, faults included.
+    Llvm,
+}
+
+/// The pass and its settings.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PadShort {
+    /// Which paths are padded.
+    pub policy: Policy,
+    /// The cycles that must pass between the entry and the load of the return address.
+    pub threshold: u32,
+}
+
+impl Default for PadShort {
+    fn default() -> Self {
+        Self { policy: Policy::default(), threshold: 4 }
+    }
+}
+
+/// A return, or another load of the return address, that comes too early.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ShortReturn {
+    /// The instructions from the entry up to and including the load.
+    pub path: Vec<InstId>,
+    /// The cycles that the path takes before the load, NOPs aside.
+    pub cycles: u32,
+    /// Where the NOPs go.
+    pub pad_before: InstId,
+    /// How many are missing.
+    pub nops: u32,
+}
+
+impl PadShort {
+    pub(crate) const NAME: &str = "pad-short";
+
+    /// The places in a function that need NOPs, in the order of the code.
+    pub fn short_returns(&self, function: &Function) -> Vec<ShortReturn> {
+        let model = Model::atom();
+        let needs = |path: walk::Path| {
+            let pad_before = *path.instructions.last()?;
+            let slots = model.issue_width() * (self.threshold - path.cycles);
+            let nops = slots.checked_sub(self.padding_ahead(function, pad_before)).filter(|&nops| nops > 0)?;
+            Some(ShortReturn { path: path.instructions, cycles: path.cycles, pad_before, nops })
+        };
+        walk::early_loads(self, model, function).into_iter().filter_map(needs).collect()
+    }
+
+    /// The NOPs just ahead of an instruction in its block. They are padding already there.
+    fn padding_ahead(&self, function: &Function, id: InstId) -> u32 {
+        let earlier = function.ahead_in_block(id);
+        earlier.take_while(|inst| self.is_nop(inst)).count() as u32
+    }
+
+    fn is_nop(&self, inst: &padfn_binfmt::Inst) -> bool {
+        let is_landing_mark = matches!(inst.decoded().mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64);
+        inst.is_nop() || is_landing_mark && self.policy == Policy::Shortest
+    }
+}
+
+impl Pass for PadShort {
+    fn name(&self) -> &'static str {
+        Self::NAME
+    }
+
+    fn run(&self, function: &Function) -> Outcome {
+        let mut outcome = Outcome::default();
+        for ShortReturn { cycles, pad_before, nops, .. } in self.short_returns(function) {
+            outcome.edits.push(Edit::Insert { before: pad_before, bytes: vec![NOP; nops as usize] });
+            let message = format!("returns after {cycles} of {} cycles, and takes {nops} NOPs", self.threshold);
+            outcome
+                .remarks
+                .push(Remark::passed(pad_before.place(), message).count("blocks padded", 1).count("NOPs", nops.into()));
+        }
+        outcome
+    }
+}

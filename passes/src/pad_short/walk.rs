@@ -1,0 +1,89 @@
+//! Walks every path from a function's entry, until it has taken the threshold's cycles.
+
+use std::collections::{BTreeMap, HashSet};
+
+use iced_x86::{FlowControl, Mnemonic};
+use padfn_binfmt::{Function, Inst, InstId};
+use padfn_sim::Model;
+
+use super::stack::Stack;
+use super::{PadShort, Policy};
+
+pub(super) struct Path {
+    pub instructions: Vec<InstId>,
+    pub cycles: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Visit {
+    id: InstId,
+    cycles: u32,
+    stack: Stack,
+    /// The position of the visit that led here.
+    parent: Option<usize>,
+}
+
+/// For each load of the return address that comes too early, the path that the policy pads for.
+pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -> Vec<Path> {
+    let is_llvm = pass.policy == Policy::Llvm;
+    let mut visits = vec![Visit { id: function.entry(), cycles: 0, stack: Stack::AT_ENTRY, parent: None }];
+    let mut joins = HashSet::new();
+    let mut chosen: BTreeMap<InstId, usize> = BTreeMap::new();
+    for position in 0.. {
+        let Some(&Visit { id, cycles, stack, .. }) = visits.get(position) else { break };
+        let Some(inst) = function.instruction(id).filter(|_| cycles < pass.threshold) else { continue };
+        if inst.decoded().mnemonic() == Mnemonic::Ret || !is_llvm && stack.is_return_address_read_by(&inst) {
+            let known = chosen.entry(id).or_insert(position);
+            if if is_llvm { cycles > visits[*known].cycles } else { cycles < visits[*known].cycles } {
+                *known = position;
+            }
+            continue;
+        }
+        let Some(cycles) =
+            latency(pass, model, &inst).map(|latency| cycles + latency).filter(|&cycles| cycles < pass.threshold)
+        else {
+            continue;
+        };
+        let (next, stack) = (function.next(&inst), stack.after(&inst));
+        let jumps_behind = if is_llvm { jumps_in_block(model, function, &inst) } else { 0 };
+        for id in function.targets(&inst) {
+            if !function.is_cold(id) && joins.insert((id, cycles + jumps_behind, stack)) {
+                visits.push(Visit { id, cycles: cycles + jumps_behind, stack, parent: Some(position) });
+            }
+        }
+        visits.extend(next.map(|id| Visit { id, cycles, stack, parent: Some(position) }));
+    }
+    if chosen.is_empty() || function.is_cold(function.entry()) {
+        return Vec::new();
+    }
+    let path = |last: usize| {
+        let mut instructions: Vec<_> =
+            std::iter::successors(Some(last), |&at| visits[at].parent).map(|at| visits[at].id).collect();
+        instructions.reverse();
+        Path { instructions, cycles: visits[last].cycles }
+    };
+    chosen.into_values().map(path).collect()
+}
+
+/// `None` if the path ends here: a callee takes the time, or the instruction is not one of Atom's.
+fn latency(pass: &PadShort, model: &Model, inst: &Inst) -> Option<u32> {
+    let is_call = matches!(inst.decoded().flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+    if pass.is_nop(inst) {
+        return Some(0);
+    }
+    model.latency(inst.decoded()).filter(|_| !is_call || pass.policy == Policy::Llvm).map(|latency| latency.max(1))
+}
+
+/// LLVM adds up whole blocks, and one of its blocks may end in several jumps. This is the latency of those that follow a
+/// conditional jump, which it counts even where the first is taken.
+fn jumps_in_block(model: &Model, function: &Function, first: &Inst) -> u32 {
+    let following = |inst: &Inst| {
+        let next = function.next(inst).filter(|_| inst.decoded().is_jcc_short_or_near())?;
+        let next = function.instruction(next)?;
+        let is_plain_jump = next.decoded().is_jmp_short_or_near() && !function.targets(&next).is_empty();
+        let tests_parity = matches!(next.decoded().mnemonic(), Mnemonic::Jp | Mnemonic::Jnp)
+            && function.targets(&next) == function.targets(inst);
+        (is_plain_jump || tests_parity).then_some(next)
+    };
+    std::iter::successors(following(first), following).take(2).filter_map(|jump| model.latency(jump.decoded())).sum()
+}

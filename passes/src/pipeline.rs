@@ -1,0 +1,91 @@
+//! The pass manager: runs passes in order on each function, and functions in parallel.
+
+use padfn_binfmt::{Function, Reason, Result, Rewritten};
+use rayon::prelude::*;
+
+use crate::filter::Filter;
+use crate::pass::{Pass, Remark, RemarkKind};
+use crate::statistics::Statistics;
+
+/// Most functions take a fraction of a microsecond, so a thread is given many at a time.
+const BATCH: usize = 256;
+
+/// Passes, and the functions that they are for.
+pub struct Pipeline {
+    passes: Vec<Box<dyn Pass>>,
+    filter: Filter,
+}
+
+/// What the passes said of one function.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FunctionRemarks {
+    /// Its position in the list of functions.
+    pub index: usize,
+    /// Its name.
+    pub name: String,
+    /// By pass, and then in the order of the code.
+    pub remarks: Vec<Remark>,
+    /// Why its edits were refused, if they were.
+    pub left_alone: Option<Reason>,
+}
+
+/// What the passes said of one object. The order does not depend on the threads.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// The functions that have remarks or edits, in the order of the file.
+    pub functions: Vec<FunctionRemarks>,
+    /// Complete once [`Self::settle`] has been called.
+    pub statistics: Statistics,
+}
+
+impl Pipeline {
+    /// A pipeline that runs `passes` in order.
+    pub fn new(passes: Vec<Box<dyn Pass>>, filter: Filter) -> Self {
+        Self { passes, filter }
+    }
+
+    /// Runs the passes, and applies their edits to the functions.
+    pub fn run(&self, functions: &mut [Function]) -> Result<Findings> {
+        let statistics = Statistics { functions: functions.len() as u64, ..Statistics::default() };
+        let each = functions.par_iter_mut().with_min_len(BATCH).enumerate();
+        let outcomes: Vec<_> = each.filter_map(|(index, function)| self.run_on(index, function).transpose()).collect();
+        Ok(Findings { functions: outcomes.into_iter().collect::<Result<_>>()?, statistics })
+    }
+
+    fn run_on(&self, index: usize, function: &mut Function) -> Result<Option<FunctionRemarks>> {
+        if !self.filter.admits(function) {
+            return Ok(None);
+        }
+        let mut remarks = Vec::new();
+        for pass in &self.passes {
+            let outcome = pass.run(function);
+            function.apply(outcome.edits)?;
+            remarks.extend(outcome.remarks.into_iter().map(|remark| Remark { pass: pass.name(), ..remark }));
+        }
+        let is_notable = function.is_edited() || !remarks.is_empty();
+        Ok(is_notable.then(|| FunctionRemarks { index, name: function.name().into_owned(), remarks, left_alone: None }))
+    }
+}
+
+impl Findings {
+    /// Takes in what layout made of the edits.
+    pub fn settle(&mut self, functions: &[Function], rewritten: &Rewritten) {
+        for &(index, reason) in &rewritten.refused {
+            let Ok(position) = self.functions.binary_search_by_key(&index, |function| function.index) else { continue };
+            let function = &mut self.functions[position];
+            function.left_alone = Some(reason);
+            for remark in function.remarks.iter_mut().filter(|remark| remark.kind == RemarkKind::Passed) {
+                remark.kind = RemarkKind::Missed;
+                remark.message = format!("{}; left alone: {reason}", remark.message);
+            }
+            *self.statistics.left_alone.entry(reason).or_default() += 1;
+        }
+        let edited = functions.iter().filter(|function| function.is_edited()).count();
+        self.statistics.functions_changed = (edited - rewritten.refused.len()) as u64;
+        self.statistics.branches_widened = rewritten.branches_widened as u64;
+        self.statistics.bytes_added = rewritten.growth;
+        self.statistics.count_remarks(self.functions.iter().flat_map(|function| &function.remarks));
+    }
+}

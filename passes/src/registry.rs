@@ -1,0 +1,23 @@
+//! The built-in passes, by name.
+
+use crate::pad_short::PadShort;
+use crate::pass::Pass;
+
+/// The names that [`pass_named`] knows.
+pub const PASS_NAMES: &[&str] = &[PadShort::NAME];
+
+/// The settings of the built-in passes.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct PassOptions {
+    /// For `pad-short`.
+    pub pad_short: PadShort,
+}
+
+/// A built-in pass.
+pub fn pass_named(name: &str, options: &PassOptions) -> Option<Box<dyn Pass>> {
+    match name {
+        PadShort::NAME => Some(Box::new(options.pad_short.clone())),
+        _ => None,
+    }
+}

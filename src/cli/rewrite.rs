@@ -1,0 +1,143 @@
+//! `padfn IN -o OUT` and its variants.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use clap::builder::PossibleValuesParser;
+use clap::{ArgGroup, ValueEnum};
+use padfn_passes::{Filter, PASS_NAMES, PassOptions, Pipeline, Policy, pass_named};
+use rayon::prelude::*;
+
+use super::Status;
+use super::threads::Threads;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, OutputFile};
+use crate::summary::{self, Summary};
+use crate::{rewrite, terminal};
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("destination").required(true))]
+pub(super) struct Args {
+    /// Objects or archives
+    #[arg(value_name = "IN", required = true)]
+    inputs: Vec<PathBuf>,
+    /// Write the one input's output to this file
+    #[arg(short, long, value_name = "OUT", group = "destination")]
+    output: Option<PathBuf>,
+    /// Write each output to this folder, under its input's name
+    #[arg(long, value_name = "DIR", group = "destination")]
+    out_dir: Option<PathBuf>,
+    /// Replace each input
+    #[arg(long, group = "destination")]
+    in_place: bool,
+    /// The passes to run, in order
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "pad-short", value_parser = PossibleValuesParser::new(PASS_NAMES))]
+    passes: Vec<String>,
+    /// Which paths pad-short pads for
+    #[arg(long, value_enum, default_value_t = PolicyName::Shortest)]
+    policy: PolicyName,
+    /// The cycles that pad-short puts between a function's entry and its return
+    #[arg(long, value_name = "CYCLES", default_value_t = PassOptions::default().pad_short.threshold, value_parser = clap::value_parser!(u32).range(0..=32))]
+    threshold: u32,
+    /// Edit only the functions with a symbol that matches (may be repeated)
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<String>,
+    /// Edit no function with a symbol that matches (may be repeated)
+    #[arg(long, value_name = "GLOB")]
+    skip: Vec<String>,
+    /// Print what changed, and which functions were left alone and why
+    #[arg(long)]
+    stats: bool,
+    /// Exit 1 and write nothing for an input in which a function that needs an edit is left alone
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    threads: Threads,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PolicyName {
+    /// The shortest path to each return, so that none stalls
+    Shortest,
+    /// As LLVM's pass does, faults included
+    Llvm,
+}
+
+impl Args {
+    fn pipeline(&self) -> Result<Pipeline> {
+        let mut options = PassOptions::default();
+        options.pad_short.threshold = self.threshold;
+        options.pad_short.policy = match self.policy {
+            PolicyName::Shortest => Policy::Shortest,
+            PolicyName::Llvm => Policy::Llvm,
+        };
+        let passes = self.passes.iter().filter_map(|name| pass_named(name, &options)).collect();
+        Ok(Pipeline::new(passes, Filter::new(&self.only, &self.skip).map_err(Error)?))
+    }
+
+    /// The output of each input.
+    fn outputs(&self) -> Result<Vec<PathBuf>> {
+        let Some(folder) = &self.out_dir else {
+            return match (&self.output, self.inputs.len()) {
+                (None, _) => Ok(self.inputs.clone()),
+                (Some(output), 1) => Ok(vec![output.clone()]),
+                (Some(_), _) => Err(Error("-o takes one input; for several, use --out-dir or --in-place".into())),
+            };
+        };
+        let mut taken = HashMap::new();
+        let mut outputs = Vec::new();
+        for input in &self.inputs {
+            let output = folder.join(input.file_name().ok_or("the path names no file").about(&**input)?);
+            if let Some(other) = taken.insert(output.clone(), input).filter(|&other| other != input) {
+                return Err(format!("both {} and {} would be written here", other.display(), input.display()))
+                    .about(&*output);
+            }
+            outputs.push(output);
+        }
+        std::fs::create_dir_all(folder).about(&**folder)?;
+        Ok(outputs)
+    }
+}
+
+pub(super) fn run(args: &Args) -> Result<Status> {
+    let (pipeline, outputs) = (args.pipeline()?, args.outputs()?);
+    args.threads.start(&args.inputs)?;
+    let jobs = args.inputs.par_iter().zip(&outputs);
+    let outcomes: Vec<_> = jobs.map(|(input, output)| rewrite_file(input, output, &pipeline, args.strict)).collect();
+
+    let mut status = Status::Clean;
+    let mut summaries = Vec::new();
+    for outcome in outcomes {
+        match outcome {
+            Ok(summary) => {
+                let fails = args.strict && summary.is_incomplete;
+                let ending = if fails { "; nothing written (--strict)" } else { "" };
+                summary.notes.iter().for_each(|note| terminal::note(format_args!("{note}{ending}")));
+                status = status.max(if fails { Status::Findings } else { Status::Clean });
+                summaries.push(summary);
+            }
+            Err(error) => {
+                terminal::note(error);
+                status = Status::Error;
+            }
+        }
+    }
+    if args.stats && !summaries.is_empty() {
+        terminal::print(&summary::statistics(&summaries))?;
+    }
+    Ok(status)
+}
+
+fn rewrite_file(input: &Path, output: &Path, pipeline: &Pipeline, strict: bool) -> Result<Summary> {
+    let file = files::read(input)?;
+    let product = rewrite::file(&file.bytes, input, output, pipeline)?;
+    let summary = Summary::new(input, &product.parts);
+    let is_withheld = strict && summary.is_incomplete;
+    if !is_withheld && (product.pieces.is_some() || !files::is_same_file(input, output)) {
+        let mut outputs = product.companions;
+        let pieces = product.pieces.unwrap_or_else(|| vec![file.bytes.as_slice().into()]);
+        outputs.push(OutputFile { path: output.to_owned(), pieces });
+        files::write(&outputs, &file.permissions)?;
+    }
+    Ok(summary)
+}

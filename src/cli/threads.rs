@@ -1,0 +1,26 @@
+//! The `-j` option.
+
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// Below this many bytes of input, starting a thread costs more than it saves.
+const WORTH_THREADS: u64 = 256 << 10;
+
+#[derive(clap::Args)]
+pub(super) struct Threads {
+    /// Use at most N threads [default: one for each processor]
+    #[arg(short = 'j', long = "jobs", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+}
+
+impl Threads {
+    /// Sets up the threads for work on these files.
+    pub fn start(&self, inputs: &[impl AsRef<Path>]) -> Result<()> {
+        let size: u64 = inputs.iter().filter_map(|path| path.as_ref().metadata().ok()).map(|file| file.len()).sum();
+        // To rayon, zero means one for each processor.
+        let threads = if size < WORTH_THREADS { 1 } else { self.jobs.map_or(0, usize::from) };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread();
+        pool.build_global().map_err(|error| Error(format!("cannot start threads: {error}")))
+    }
+}

@@ -1,0 +1,32 @@
+//! `padfn verify IN OUT`.
+
+use std::path::PathBuf;
+
+use super::Status;
+use super::threads::Threads;
+use crate::error::Result;
+use crate::verify::{Side, compare};
+use crate::{files, terminal};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The original
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    /// Its rewritten form
+    #[arg(value_name = "OUT")]
+    output: PathBuf,
+    #[command(flatten)]
+    threads: Threads,
+}
+
+pub(super) fn run(args: &Args) -> Result<Status> {
+    args.threads.start(&[&args.input])?;
+    let (input, output) = (files::read(&args.input)?, files::read(&args.output)?);
+    let differences = compare(
+        Side { bytes: &input.bytes, source: args.input.as_path().into() },
+        Side { bytes: &output.bytes, source: args.output.as_path().into() },
+    )?;
+    differences.iter().for_each(terminal::note);
+    Ok(if differences.is_empty() { Status::Clean } else { Status::Findings })
+}

@@ -1,0 +1,76 @@
+//! Reads inputs, and replaces outputs whole or not at all.
+
+use std::borrow::Cow;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::{Context, Result};
+
+/// The most that is read from a pipe or a device, which tell no size.
+const STREAM_LIMIT: u64 = 1 << 30;
+
+pub(crate) struct InputFile {
+    pub bytes: Vec<u8>,
+    pub permissions: Permissions,
+}
+
+pub(crate) fn read(path: &Path) -> Result<InputFile> {
+    let read = || {
+        let mut file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let mut bytes = Vec::new();
+        if metadata.is_file() {
+            file.read_to_end(&mut bytes)?;
+        } else if file.take(STREAM_LIMIT).read_to_end(&mut bytes)? as u64 == STREAM_LIMIT {
+            return Err(io::Error::other("the stream is past the limit of 1 GiB"));
+        }
+        Ok(InputFile { bytes, permissions: metadata.permissions() })
+    };
+    read().about(path)
+}
+
+/// A file to write, as pieces that follow one another.
+pub(crate) struct OutputFile<'b> {
+    pub path: PathBuf,
+    pub pieces: Vec<Cow<'b, [u8]>>,
+}
+
+impl OutputFile<'_> {
+    fn write_to(&self, file: &File) -> io::Result<()> {
+        let mut writer = BufWriter::with_capacity(1 << 16, file);
+        self.pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
+        writer.flush()
+    }
+
+    /// Writes beside the destination, and tells where that is behind any symbolic link. A device is written at once.
+    fn stage(&self, permissions: &Permissions) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
+        if fs::metadata(&self.path).is_ok_and(|existing| !existing.is_file()) {
+            return self.write_to(&File::options().write(true).open(&self.path)?).map(|()| None);
+        }
+        let destination = fs::canonicalize(&self.path).or_else(|_| std::path::absolute(&self.path))?;
+        let folder = destination.parent().ok_or(io::ErrorKind::IsADirectory)?;
+        // The library's error would name the temporary file, which means nothing to the user.
+        let staged = tempfile::Builder::new().prefix(".padfn").tempfile_in(folder).map_err(|error| error.kind())?;
+        self.write_to(staged.as_file())?;
+        staged.as_file().set_permissions(permissions.clone())?;
+        Ok(Some((staged, destination)))
+    }
+}
+
+/// Writes all the files before it moves any into place.
+pub(crate) fn write(files: &[OutputFile], permissions: &Permissions) -> Result<()> {
+    let staged = files.iter().map(|file| file.stage(permissions).about(&*file.path)).collect::<Result<Vec<_>>>()?;
+    for (file, staged) in files.iter().zip(staged) {
+        if let Some((temporary, destination)) = staged {
+            temporary.persist(destination).map_err(|failure| failure.error).about(&*file.path)?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
+    fs::canonicalize(one).is_ok_and(|one| fs::canonicalize(other).is_ok_and(|other| one == other))
+}

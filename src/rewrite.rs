@@ -1,0 +1,125 @@
+//! The main job, for one input file: read, lift, run the passes, rewrite.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use padfn_binfmt::{Archive, Foreign, Function, Input, Object, Program};
+use padfn_passes::{Findings, Pipeline};
+use rayon::prelude::*;
+
+use crate::dwo::{self, Destination};
+use crate::error::{Context, Result, Source};
+use crate::files::{self, OutputFile};
+
+/// A rewritten input, not yet stored.
+pub(crate) struct Product<'b> {
+    /// The output's bytes, or `None` if they are the input's.
+    pub pieces: Option<Vec<Cow<'b, [u8]>>>,
+    /// New `.dwo` files.
+    pub companions: Vec<OutputFile<'b>>,
+    /// One for an object, and one for each member of an archive.
+    pub parts: Vec<Part>,
+}
+
+/// What became of one object.
+pub(crate) struct Part {
+    pub member: Option<String>,
+    pub fate: Fate,
+}
+
+pub(crate) enum Fate {
+    Examined { findings: Findings, is_fat_lto: bool },
+    PassedThrough(Foreign),
+}
+
+struct RewrittenObject {
+    bytes: Option<Vec<u8>>,
+    companions: Vec<OutputFile<'static>>,
+    fate: Fate,
+}
+
+impl RewrittenObject {
+    fn passed_through(foreign: Foreign) -> Self {
+        Self { bytes: None, companions: Vec::new(), fate: Fate::PassedThrough(foreign) }
+    }
+}
+
+pub(crate) fn file<'b>(bytes: &'b [u8], input: &Path, output: &Path, pipeline: &Pipeline) -> Result<Product<'b>> {
+    let rewritten = match Input::read(bytes).about(input)? {
+        Input::Archive(archive) => return members(&archive, input, output, pipeline),
+        Input::Foreign(foreign) if foreign.is_lto() => RewrittenObject::passed_through(foreign),
+        Input::Foreign(foreign) => return Err(foreign).about(input),
+        Input::Object(parsed) => {
+            let destination =
+                if files::is_same_file(input, output) { Destination::InPlace } else { Destination::File(output) };
+            object(&parsed, input, destination, pipeline).about(input)?
+        }
+    };
+    let parts = vec![Part { member: None, fate: rewritten.fate }];
+    Ok(Product { pieces: rewritten.bytes.map(|bytes| vec![bytes.into()]), companions: rewritten.companions, parts })
+}
+
+fn object(
+    object: &Object,
+    input: &Path,
+    destination: Destination,
+    pipeline: &Pipeline,
+) -> padfn_binfmt::Result<RewrittenObject> {
+    let program = Program::lift(object)?;
+    let mut functions = program.functions();
+    let mut findings = pipeline.run(&mut functions)?;
+    let (dwos, dwo_paths) = if functions.iter().any(Function::is_edited) {
+        dwo::plan(object, input, destination)?
+    } else {
+        Default::default()
+    };
+    let rewritten = program.rewrite(&functions, &dwos)?;
+    findings.settle(&functions, &rewritten);
+    let companions = dwo_paths.into_iter().zip(rewritten.dwo_files);
+    Ok(RewrittenObject {
+        bytes: rewritten.bytes,
+        companions: companions
+            .filter_map(|(path, bytes)| Some(OutputFile { path, pieces: vec![bytes?.into()] }))
+            .collect(),
+        fate: Fate::Examined { findings, is_fat_lto: object.is_fat_lto() },
+    })
+}
+
+fn members<'b>(archive: &Archive<'b>, input: &Path, output: &Path, pipeline: &Pipeline) -> Result<Product<'b>> {
+    let rewrite = |(position, member): (usize, &padfn_binfmt::Member)| {
+        let rewritten = Input::read(member.data()).and_then(|parsed| match parsed {
+            Input::Object(parsed) => object(&parsed, input, Destination::Member(output, position), pipeline),
+            Input::Foreign(foreign) => Ok(RewrittenObject::passed_through(foreign)),
+            Input::Archive(_) => Ok(RewrittenObject::passed_through(Foreign::NestedArchive)),
+        });
+        rewritten.about(Source { path: input, member: Some(&member.name()) })
+    };
+    let outcomes: Vec<Result<RewrittenObject>> = archive.members().par_iter().enumerate().map(rewrite).collect();
+
+    let mut product = Product { pieces: None, companions: Vec::new(), parts: Vec::new() };
+    let mut replacements = Vec::new();
+    for (member, outcome) in archive.members().iter().zip(outcomes) {
+        let rewritten = outcome?;
+        replacements.push(rewritten.bytes);
+        product.companions.extend(rewritten.companions);
+        product.parts.push(Part { member: Some(member.name().into_owned()), fate: rewritten.fate });
+    }
+    refuse_other_architecture(&product.parts).about(input)?;
+    if replacements.iter().any(Option::is_some) {
+        product.pieces = Some(archive.write(replacements).about(input)?);
+    }
+    Ok(product)
+}
+
+/// A stray member passes through, but a library that is all for another processor is the wrong input.
+fn refuse_other_architecture(parts: &[Part]) -> Result<(), &Foreign> {
+    let mut other = None;
+    for part in parts {
+        match &part.fate {
+            Fate::Examined { .. } => return Ok(()),
+            Fate::PassedThrough(foreign @ Foreign::OtherMachine(_)) => other = Some(foreign),
+            Fate::PassedThrough(_) => {}
+        }
+    }
+    other.map_or(Ok(()), Err)
+}
