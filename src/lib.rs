@@ -6,6 +6,7 @@ pub mod cli;
 mod dwo;
 mod error;
 mod files;
+mod mca;
 mod rewrite;
 mod summary;
 mod terminal;

@@ -23,6 +23,7 @@ mod model;
 mod reason;
 mod retarget;
 mod rewrite;
+pub mod source;
 mod verify;
 
 pub use archive::{Archive, Member};

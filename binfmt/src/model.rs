@@ -179,6 +179,8 @@ pub(crate) struct Section<'a> {
     pub role: Role,
     /// The format's own type and flags.
     pub attributes: u64,
+    /// Where it is loaded. Zero in an object that is yet to be linked.
+    pub address: u64,
     /// A power of two.
     pub align: u32,
     /// Decompressed.
@@ -285,6 +287,11 @@ impl<'a> Object<'a> {
     /// Whether the object holds a compiler's intermediate form too, from which an LTO link makes the code anew.
     pub fn is_fat_lto(&self) -> bool {
         self.lto == Lto::Fat
+    }
+
+    /// The address that a disassembler shows for a place: in an object that is yet to be linked, its offset.
+    pub fn address(&self, place: Place) -> u64 {
+        self.section(place.section).address.wrapping_add(place.offset.into())
     }
 
     pub(crate) fn pointer_size(&self) -> u8 {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod mca;
 mod rewrite;
 mod threads;
 mod verify;
@@ -33,6 +34,9 @@ struct Cli {
 enum Command {
     /// Check that a file is another one, padded: the same code, references and metadata
     Verify(verify::Args),
+    /// Simulate how a processor runs machine code, as llvm-mca does
+    #[command(disable_help_flag = true)]
+    Mca(mca::Args),
 }
 
 /// How a command ended. The worst of several counts.
@@ -49,6 +53,7 @@ pub fn main() -> ExitCode {
     let outcome = match &cli.command {
         None => rewrite::run(&cli.rewrite),
         Some(Command::Verify(args)) => verify::run(args),
+        Some(Command::Mca(args)) => mca::run(args),
     };
     let status = outcome.unwrap_or_else(|error| {
         terminal::note(error);

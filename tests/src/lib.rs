@@ -1,1 +1,82 @@
-//! What the end-to-end tests share.
+//! What the end-to-end tests share: a scratch folder, and a shell in it with `padfn` on its path.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+/// The project's root folder. Commands know it as `$ROOT`.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A folder that goes away with the test.
+pub struct Scratch(TempDir);
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        let scratch = Self(TempDir::new().unwrap());
+        let tests = std::env::current_exe().unwrap();
+        let padfn = tests.parent().unwrap().with_file_name("padfn-under-test");
+        fs::create_dir(scratch.path(".bin")).unwrap();
+        std::os::unix::fs::symlink(padfn, scratch.path(".bin/padfn")).unwrap();
+        scratch
+    }
+}
+
+impl Scratch {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// Runs a bash script, which stops at its first failure.
+    pub fn run(&self, script: &str) -> Ran {
+        let path = format!("{}:{}", self.path(".bin").display(), std::env::var("PATH").unwrap());
+        let output = Command::new("bash")
+            .args(["-eo", "pipefail", "-c", script])
+            .current_dir(self.0.path())
+            .envs([("PATH", path.as_str()), ("LC_ALL", "C"), ("WINEDEBUG", "-all")])
+            .env("ROOT", root())
+            .output()
+            .unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ran { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    /// Runs a script that has to succeed, and returns what it printed. A missing tool fails the test.
+    #[track_caller]
+    pub fn ok(&self, script: &str) -> String {
+        let ran = self.run(script);
+        assert_eq!(ran.status, Some(0), "{script}\n{}{}", ran.stdout, ran.stderr);
+        ran.stdout
+    }
+
+    /// Runs a script that has to end with `status` and to say `words` on standard error.
+    #[track_caller]
+    pub fn says(&self, script: &str, status: i32, words: &str) -> Ran {
+        let ran = self.run(script);
+        assert!(
+            ran.status == Some(status) && ran.stderr.contains(words),
+            "{script}\nwanted {status}, {words:?}: {ran:?}"
+        );
+        ran
+    }
+}

@@ -113,6 +113,7 @@ fn read_section<'a, Elf: FileHeader<Endian = LittleEndian>>(
     let link = header.sh_link(LE);
     let ordered = header.sh_flags(LE).contains(elf::SHF_LINK_ORDER) && (link as usize) < table.len();
     Ok(Section {
+        address: 0,
         name,
         role: role(name, header.sh_type(LE), header.sh_flags(LE)),
         attributes: u64::from(header.sh_type(LE).0) << 32 ^ header.sh_flags(LE).0,

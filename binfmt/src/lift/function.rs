@@ -1,5 +1,7 @@
 //! A function as a pass sees it: the input's instructions, with the edits so far laid over them.
 
+mod describe;
+
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

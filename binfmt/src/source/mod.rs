@@ -1,0 +1,1 @@
+//! Source lines of machine code.

@@ -1,0 +1,1 @@
+//! The machine-code analyser: its inputs, and its runs of the simulator.
