@@ -6,6 +6,7 @@
 mod addresses;
 mod analysis;
 mod cfg;
+mod code;
 pub(crate) mod decode;
 mod extent;
 mod function;

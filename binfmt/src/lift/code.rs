@@ -1,0 +1,1 @@
+//! Raw code and symbols, for the simulator.
