@@ -7,11 +7,13 @@ mod pad_short;
 mod pass;
 mod pipeline;
 mod registry;
+mod remark;
 mod statistics;
 
 pub use filter::Filter;
 pub use pad_short::{PadShort, Policy, ShortReturn};
-pub use pass::{Outcome, Pass, Remark, RemarkKind};
+pub use pass::{Outcome, Pass};
 pub use pipeline::{Findings, FunctionRemarks, Pipeline};
 pub use registry::{PASS_NAMES, PassOptions, pass_named};
+pub use remark::{Argument, Remark, RemarkKind};
 pub use statistics::Statistics;

@@ -4,7 +4,8 @@ use padfn_binfmt::{Function, Reason, Result, Rewritten};
 use rayon::prelude::*;
 
 use crate::filter::Filter;
-use crate::pass::{Pass, Remark, RemarkKind};
+use crate::pass::Pass;
+use crate::remark::{Argument, Remark, RemarkKind};
 use crate::statistics::Statistics;
 
 /// Most functions take a fraction of a microsecond, so a thread is given many at a time.
@@ -59,10 +60,10 @@ impl Pipeline {
             return Ok(None);
         }
         let mut remarks = Vec::new();
-        for pass in &self.passes {
+        for (stage, pass) in self.passes.iter().enumerate() {
             let outcome = pass.run(function);
             function.apply(outcome.edits)?;
-            remarks.extend(outcome.remarks.into_iter().map(|remark| Remark { pass: pass.name(), ..remark }));
+            remarks.extend(outcome.remarks.into_iter().map(|remark| Remark { pass: pass.name(), stage, ..remark }));
         }
         let is_notable = function.is_edited() || !remarks.is_empty();
         Ok(is_notable.then(|| FunctionRemarks { index, name: function.name().into_owned(), remarks, left_alone: None }))
@@ -78,7 +79,11 @@ impl Findings {
             function.left_alone = Some(reason);
             for remark in function.remarks.iter_mut().filter(|remark| remark.kind == RemarkKind::Passed) {
                 remark.kind = RemarkKind::Missed;
-                remark.message = format!("{}; left alone: {reason}", remark.message);
+                remark.arguments.extend([
+                    Argument::Text(format!("; left alone: {reason} [").into()),
+                    Argument::Value("Reason", reason.code().into()),
+                    Argument::Text("]".into()),
+                ]);
             }
             *self.statistics.left_alone.entry(reason).or_default() += 1;
         }

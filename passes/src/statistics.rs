@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use padfn_binfmt::Reason;
 
-use crate::pass::{Remark, RemarkKind};
+use crate::remark::{Remark, RemarkKind};
 
 /// What a rewrite did, in numbers.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -10,7 +10,8 @@ use iced_x86::Mnemonic;
 use padfn_binfmt::{Edit, Function, InstId};
 use padfn_sim::Model;
 
-use crate::pass::{Outcome, Pass, Remark};
+use crate::pass::{Outcome, Pass};
+use crate::remark::{Remark, RemarkKind};
 
 const NOP: u8 = 0x90;
 
@@ -91,10 +92,13 @@ impl Pass for PadShort {
         let mut outcome = Outcome::default();
         for ShortReturn { cycles, pad_before, nops, .. } in self.short_returns(function) {
             outcome.edits.push(Edit::Insert { before: pad_before, bytes: vec![NOP; nops as usize] });
-            let message = format!("returns after {cycles} of {} cycles, and takes {nops} NOPs", self.threshold);
-            outcome
-                .remarks
-                .push(Remark::passed(pad_before.place(), message).count("blocks padded", 1).count("NOPs", nops.into()));
+            let remark = Remark::new(RemarkKind::Passed, "ShortReturn", pad_before.place())
+                .text("returns after ")
+                .value("Cycles", cycles)
+                .text(format!(" of {} cycles, and takes ", self.threshold))
+                .value("NOPs", nops)
+                .text(" NOPs");
+            outcome.remarks.push(remark.count("blocks padded", 1).count("NOPs", nops.into()));
         }
         outcome
     }
