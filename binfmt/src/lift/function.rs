@@ -1,6 +1,6 @@
 //! A function as a pass sees it: the input's instructions, with the edits so far laid over them.
 
-mod describe;
+pub(crate) mod describe;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;

@@ -23,6 +23,7 @@ use std::sync::OnceLock;
 pub(crate) use analysis::Analysis;
 pub use cfg::{Block, BlockId, Cfg};
 use extent::{Extent, Regions};
+pub use function::describe::{References, Storage, Unanalysed};
 pub use function::{Edit, Function, Inst, InstId};
 
 use crate::error::Result;

@@ -1,0 +1,118 @@
+//! What kind of storage the constants in an instruction name.
+
+use iced_x86::{OpKind, Register};
+
+use super::{Function, Inst};
+use crate::lift::decode::{Step, is_call};
+use crate::model::{Object, Reloc, RelocKind, Section};
+
+/// The functions that return the address of a thread's variable. 32-bit code adds underscores.
+const TLS_GETTERS: [&[u8]; 2] = [b"tls_get_addr", b"emutls_get_address"];
+/// No image is loaded below this. One that is linked lower can be loaded anywhere, and holds no plain addresses.
+const LOWEST_IMAGE: u64 = 0x1_0000;
+
+/// Where a variable lives that a symbol can name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Storage {
+    /// One for the program: globals, constants and code.
+    Static,
+    /// One for each thread.
+    ThreadLocal,
+}
+
+/// What the file tells of an instruction's operands.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct References {
+    /// What the memory operand's displacement points into.
+    pub displacement: Option<Storage>,
+    /// What the immediate points into.
+    pub immediate: Option<Storage>,
+    /// If the memory operand is a slot of the GOT or of an import table, what the slot points into.
+    pub slot: Option<Storage>,
+    /// If it calls a function that is known to return an address, the register that takes it.
+    pub result: Option<(Register, Storage)>,
+}
+
+impl Function<'_> {
+    /// What an instruction's constants point into.
+    pub fn references(&self, inst: &Inst) -> References {
+        let (object, instruction) = (self.program.object, &inst.instruction);
+        let is_relative = instruction.is_ip_rel_memory_operand();
+        let mut references = plain_addresses(object, inst);
+        if !(inst.is_relocated || is_relative || is_call(instruction)) {
+            return references;
+        }
+        let Some((mut reader, step)) = self.step(inst) else { return references };
+        let displacement = step.displacement_reloc();
+        references.displacement = match is_relative {
+            true => Some(Storage::Static),
+            false => displacement.map(|reloc| storage(object, reloc)).or(references.displacement),
+        };
+        if displacement.is_some_and(|reloc| is_slot(object, reloc)) {
+            references.slot = Some(Storage::Static);
+        }
+        if !is_call(instruction) {
+            references.immediate = step.immediate_reloc().map(|reloc| storage(object, reloc)).or(references.immediate);
+        } else if self.calls_tls_getter(inst, &step) {
+            references.result = Some((Register::RAX, Storage::ThreadLocal));
+        } else if let Some((register, _)) = reader.program_counter(&step).filter(|_| object.bitness == 32) {
+            references.result = Some((register, Storage::Static));
+        }
+        references
+    }
+
+    fn calls_tls_getter(&self, inst: &Inst, step: &Step) -> bool {
+        let object = self.program.object;
+        let labels = inst.destination.iter().flat_map(|&callee| self.program.declared.labels_at(callee));
+        let mut symbols = step.relocs.iter().map(|reloc| reloc.symbol).chain(labels.map(|&(_, index)| index));
+        symbols.any(|index| {
+            let name = object.symbols[index as usize].name.split(|&byte| byte == b'@').next().unwrap_or_default();
+            name.starts_with(b"__") && TLS_GETTERS.iter().any(|getter| name.ends_with(getter))
+        })
+    }
+}
+
+fn storage(object: &Object, reloc: &Reloc) -> Storage {
+    let is_windows_tls =
+        || object.symbol_of(reloc).section.is_some_and(|id| object.section(id).name.starts_with(b".tls"));
+    if reloc.kind == RelocKind::Inert || is_windows_tls() { Storage::ThreadLocal } else { Storage::Static }
+}
+
+fn is_slot(object: &Object, reloc: &Reloc) -> bool {
+    let name = object.symbol_of(reloc).name;
+    reloc.kind == RelocKind::Slot || name.starts_with(b"__imp_") || name.starts_with(b".refptr.")
+}
+
+/// A linked file has lost its relocations, so a number is taken for an address if it lies among the sections.
+fn plain_addresses(object: &Object, inst: &Inst) -> References {
+    let (instruction, here) = (&inst.instruction, object.section(inst.id.place.section).address);
+    if here == 0 {
+        return References::default();
+    }
+    let loaded = || object.sections.iter().filter(|section| section.address != 0);
+    let holder =
+        |address: u64| loaded().filter(|section| section.address <= address).max_by_key(|section| section.address);
+    let is_fixed = || loaded().all(|section| section.address >= LOWEST_IMAGE);
+    // The last section may be zeros that the file does not hold, of any size.
+    let is_near = |section: &Section, address: u64| address - section.address <= u64::from(section.len()).max(1 << 24);
+    let plain = |address: u64| {
+        let is_address = address >= LOWEST_IMAGE && holder(address).is_some_and(|section| is_near(section, address));
+        (is_address && is_fixed()).then_some(Storage::Static)
+    };
+    let operand =
+        |wanted: fn(OpKind) -> bool| (0..instruction.op_count()).find(|&nth| wanted(instruction.op_kind(nth)));
+    let is_wide = |kind| matches!(kind, OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64);
+    let immediate = operand(is_wide).and_then(|nth| plain(instruction.immediate(nth)));
+    let mut references = References { immediate, ..References::default() };
+    if operand(|kind| kind == OpKind::Memory).is_some() {
+        let number = instruction.memory_displacement64();
+        let is_relative = instruction.is_ip_rel_memory_operand();
+        references.displacement = if is_relative { Some(Storage::Static) } else { plain(number) };
+        let is_table = |section: &Section| section.name.starts_with(b".got") || section.name == b".idata";
+        let address = if is_relative { here.wrapping_add(number) } else { number };
+        references.slot = references.displacement.filter(|_| holder(address).is_some_and(is_table));
+    }
+    references
+}

@@ -1,0 +1,94 @@
+//! Instructions as text.
+
+use iced_x86::{Formatter, GasFormatter, Instruction, OpKind, SymbolResolver, SymbolResult};
+
+use super::{Function, Inst};
+use crate::lift::decode::is_direct_branch;
+use crate::model::{Place, Reloc, RelocKind, SymbolKind};
+use crate::source::demangle;
+
+/// What stands in place of an instruction's numbers.
+#[derive(Default)]
+struct Operands {
+    displacement: Option<String>,
+    /// A constant or a branch's target.
+    immediate: Option<String>,
+}
+
+impl SymbolResolver for Operands {
+    fn symbol(
+        &mut self,
+        inst: &Instruction,
+        _: u32,
+        nth: Option<u32>,
+        address: u64,
+        _: u32,
+    ) -> Option<SymbolResult<'_>> {
+        let name = if inst.op_kind(nth?) == OpKind::Memory { &self.displacement } else { &self.immediate };
+        Some(SymbolResult::with_str(address, name.as_deref()?))
+    }
+}
+
+impl Function<'_> {
+    /// An instruction in AT&T syntax, with demangled symbols where it refers to any.
+    pub fn text(&self, inst: &Inst) -> String {
+        let operands = self.operands(inst).map(|operands| Box::new(operands) as Box<dyn SymbolResolver>);
+        let mut formatter = GasFormatter::with_options(operands, None);
+        let options = formatter.options_mut();
+        options.set_uppercase_hex(false);
+        options.set_rip_relative_addresses(true);
+        options.set_space_after_operand_separator(true);
+        let mut text = String::new();
+        formatter.format(&inst.instruction, &mut text);
+        text
+    }
+
+    fn operands(&self, inst: &Inst) -> Option<Operands> {
+        let instruction = &inst.instruction;
+        if !(inst.is_relocated || is_direct_branch(instruction) || instruction.is_ip_rel_memory_operand()) {
+            return None;
+        }
+        let (_, step) = self.step(inst)?;
+        let is_relative = |reloc: &Reloc| step.relative_reloc().is_some_and(|relative| relative.offset == reloc.offset);
+        let named = |reloc: &Reloc| {
+            self.relocated(reloc, if is_relative(reloc) { (step.end - reloc.offset).into() } else { 0 })
+        };
+        let mut operands = Operands {
+            displacement: step.displacement_reloc().map(named),
+            immediate: step.immediate_reloc().map(named),
+        };
+        if let Some(offset) = step.resolved_target() {
+            let (object, section) = (self.program.object, inst.id.place.section);
+            let address = object.address(section.at(0)).wrapping_add_signed(offset);
+            let label = inst.destination.or(object.place(section, offset)).and_then(|target| self.label(target));
+            let field =
+                if is_direct_branch(instruction) { &mut operands.immediate } else { &mut operands.displacement };
+            *field = Some(label.unwrap_or_else(|| format!("{address:#x}")));
+        }
+        Some(operands)
+    }
+
+    fn label(&self, place: Place) -> Option<String> {
+        let labels = self.program.declared.labels_at(place).iter();
+        let mut names = labels.map(|&(_, index)| self.program.object.symbols[index as usize].name);
+        Some(demangle(&String::from_utf8_lossy(names.find(|name| !name.is_empty())?)).into_owned())
+    }
+
+    /// `bias` is the distance from the field to the point that it is relative to.
+    fn relocated(&self, reloc: &Reloc, bias: i64) -> String {
+        let object = self.program.object;
+        let symbol = object.symbol_of(reloc);
+        let name = match symbol.section.filter(|_| symbol.kind == SymbolKind::Section) {
+            Some(section) => match object.target(reloc, bias).and_then(|target| self.label(target)) {
+                Some(label) => return label,
+                None => object.section(section).label().into_owned(),
+            },
+            None => demangle(&String::from_utf8_lossy(symbol.name)).into_owned(),
+        };
+        let slot = if reloc.kind == RelocKind::Slot { "@GOT" } else { "" };
+        match reloc.addend.wrapping_add(bias) {
+            0 => format!("{name}{slot}"),
+            offset => format!("{name}{slot}{}{:#x}", if offset < 0 { '-' } else { '+' }, offset.unsigned_abs()),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Source lines from CodeView.
+//!
+//! A `.debug$S` section is a list of subsections. A line subsection covers one stretch of code, which its relocation
+//! names, and holds a block of rows for each source file. A block names its file by an offset into the checksum
+//! subsection, whose entry names an offset into the string subsection. One pair of those two serves the whole object.
+
+use super::Location;
+use crate::bytes::Cursor;
+use crate::error::Result;
+use crate::model::{Object, Place, Section};
+
+const SIGNATURE: u64 = 4;
+const LINES: u64 = 0xf2;
+const STRINGS: u64 = 0xf3;
+const CHECKSUMS: u64 = 0xf4;
+const HAS_COLUMNS: u64 = 1;
+/// The line numbers that mark code with no source.
+const HIDDEN: [u32; 3] = [0, 0xfe_efee, 0xf0_0f00];
+
+struct Row {
+    start: Place,
+    /// Where the stretch of code ends.
+    limit: u32,
+    file: u32,
+    line: u32,
+    column: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Lines<'o> {
+    /// By place.
+    rows: Vec<Row>,
+    checksums: &'o [u8],
+    strings: &'o [u8],
+}
+
+impl<'o> Lines<'o> {
+    pub fn new(object: &'o Object<'o>) -> Self {
+        let mut lines = Self::default();
+        for section in object.sections.iter().filter(|section| section.name == b".debug$S") {
+            // The rows ahead of any damage still serve.
+            _ = lines.read_section(object, section);
+        }
+        lines.rows.sort_by_key(|row| row.start);
+        lines
+    }
+
+    fn read_section(&mut self, object: &Object, section: &'o Section) -> Result<()> {
+        let mut rest = Cursor::new(&section.data, 0)?;
+        if rest.uint(4)? != SIGNATURE {
+            return Ok(());
+        }
+        while !rest.is_empty() {
+            let (kind, length) = (rest.uint(4)?, rest.uint(4)?);
+            let body = rest.take(length)?;
+            match kind {
+                STRINGS => self.strings = body.rest(),
+                CHECKSUMS => self.checksums = body.rest(),
+                LINES => {
+                    let start = section.reloc_at(body.offset()).and_then(|reloc| {
+                        let symbol = object.symbol_of(reloc);
+                        object.place(symbol.section?, symbol.value.checked_add(reloc.addend)?)
+                    });
+                    start.map(|start| self.read_blocks(start, body)).transpose()?;
+                }
+                _ => {}
+            }
+            rest.take(length.next_multiple_of(4) - length)?;
+        }
+        Ok(())
+    }
+
+    fn read_blocks(&mut self, code: Place, mut body: Cursor) -> Result<()> {
+        body.take(6)?;
+        let (flags, limit) = (body.uint(2)?, code.plus(body.uint(4)?).offset);
+        while !body.is_empty() {
+            let (file, count, _size) = (body.uint(4)? as u32, body.uint(4)?, body.uint(4)?);
+            let mut rows = body.take(8 * count)?;
+            let mut columns = body.take(if flags & HAS_COLUMNS == 0 { 0 } else { 4 * count })?;
+            while !rows.is_empty() {
+                let (start, line) = (code.plus(rows.uint(4)?), rows.uint(4)? as u32 & 0xff_ffff);
+                let column = if columns.is_empty() { 0 } else { columns.uint(4)? as u32 & 0xffff };
+                self.rows.push(Row { start, limit, file, line, column });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn at(&self, place: Place) -> Option<Location> {
+        let row = self.rows[..self.rows.partition_point(|row| row.start <= place)].last()?;
+        if row.start.section != place.section || place.offset >= row.limit || HIDDEN.contains(&row.line) {
+            return None;
+        }
+        let name = Cursor::new(self.checksums, row.file).and_then(|mut entry| entry.uint(4)).ok()?;
+        let file = Cursor::new(self.strings, name as u32).and_then(|mut text| text.string()).ok()?;
+        Some(Location { file: String::from_utf8_lossy(file).into(), line: row.line, column: row.column })
+    }
+}
