@@ -2,6 +2,7 @@
 
 #![warn(missing_docs)]
 
+mod counters;
 mod filter;
 mod pad_short;
 mod pass;
@@ -10,6 +11,7 @@ mod registry;
 mod remark;
 mod statistics;
 
+pub use counters::Counters;
 pub use filter::Filter;
 pub use pad_short::{PadShort, Policy, ShortReturn};
 pub use pass::{Outcome, Pass};

@@ -29,6 +29,8 @@ pub struct FunctionRemarks {
     pub remarks: Vec<Remark>,
     /// Why its edits were refused, if they were.
     pub left_alone: Option<Reason>,
+    /// The analysis remarks that hold if the edits are refused.
+    unedited_analyses: Vec<Remark>,
 }
 
 /// What the passes said of one object. The order does not depend on the threads.
@@ -59,15 +61,30 @@ impl Pipeline {
         if !self.filter.admits(function) {
             return Ok(None);
         }
-        let mut remarks = Vec::new();
+        let (mut remarks, mut unedited_analyses) = (Vec::new(), Vec::new());
         for (stage, pass) in self.passes.iter().enumerate() {
+            let signed = |remark| Remark { pass: pass.name(), stage, ..remark };
             let outcome = pass.run(function);
+            if outcome.remarks.iter().any(is_analysis) && function.is_edited() {
+                unedited_analyses
+                    .extend(pass.run(&function.unedited()).remarks.into_iter().filter(is_analysis).map(signed));
+            }
             function.apply(outcome.edits)?;
-            remarks.extend(outcome.remarks.into_iter().map(|remark| Remark { pass: pass.name(), stage, ..remark }));
+            remarks.extend(outcome.remarks.into_iter().map(signed));
         }
         let is_notable = function.is_edited() || !remarks.is_empty();
-        Ok(is_notable.then(|| FunctionRemarks { index, name: function.name().into_owned(), remarks, left_alone: None }))
+        Ok(is_notable.then(|| FunctionRemarks {
+            index,
+            name: function.name().into_owned(),
+            remarks,
+            left_alone: None,
+            unedited_analyses,
+        }))
     }
+}
+
+fn is_analysis(remark: &Remark) -> bool {
+    remark.kind == RemarkKind::Analysis
 }
 
 impl Findings {
@@ -77,6 +94,11 @@ impl Findings {
             let Ok(position) = self.functions.binary_search_by_key(&index, |function| function.index) else { continue };
             let function = &mut self.functions[position];
             function.left_alone = Some(reason);
+            if let Some(first_stale) = function.unedited_analyses.first().map(|remark| remark.stage) {
+                function.remarks.retain(|remark| !is_analysis(remark) || remark.stage < first_stale);
+                function.remarks.append(&mut function.unedited_analyses);
+                function.remarks.sort_by_key(|remark| remark.stage);
+            }
             for remark in function.remarks.iter_mut().filter(|remark| remark.kind == RemarkKind::Passed) {
                 remark.kind = RemarkKind::Missed;
                 remark.arguments.extend([
