@@ -1,5 +1,7 @@
 //! What the end-to-end tests share: a scratch folder, and a shell in it with `padfn` on its path.
 
+pub mod listing;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
