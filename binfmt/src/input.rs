@@ -3,10 +3,10 @@
 use std::fmt;
 
 use crate::archive::Archive;
-use crate::elf;
 use crate::error::{Result, unsupported};
 use crate::image::Image;
 use crate::model::{Format, Lto, Object};
+use crate::{coff, elf};
 
 /// A file or an archive member, parsed.
 pub enum Input<'a> {
@@ -26,6 +26,10 @@ pub enum Foreign {
     Bitcode,
     /// A slim LTO object, as from `gcc -flto`.
     SlimLto,
+    /// An object from MSVC's `/GL`.
+    MsvcLto,
+    /// A member of an import library.
+    Import,
     /// An object for another processor.
     OtherMachine(String),
     /// An archive within an archive.
@@ -37,7 +41,7 @@ pub enum Foreign {
 impl Foreign {
     /// Whether this is code that a link-time optimiser has yet to compile.
     pub fn is_lto(&self) -> bool {
-        matches!(self, Self::Bitcode | Self::SlimLto)
+        matches!(self, Self::Bitcode | Self::SlimLto | Self::MsvcLto)
     }
 }
 
@@ -46,6 +50,8 @@ impl fmt::Display for Foreign {
         match self {
             Self::Bitcode => f.write_str("LLVM bitcode (-flto), which has no machine code until it is linked"),
             Self::SlimLto => f.write_str("a GCC LTO object (-flto), which has no machine code until it is linked"),
+            Self::MsvcLto => f.write_str("an MSVC LTO object (/GL), which has no machine code until it is linked"),
+            Self::Import => f.write_str("an import record, which names a DLL's symbol and holds no code"),
             Self::OtherMachine(name) => write!(f, "built for another architecture ({name}), not x86-64 or i386"),
             Self::NestedArchive => f.write_str("an archive within an archive"),
             Self::Unrecognised => f.write_str("not an object file or an archive"),
@@ -66,6 +72,7 @@ impl<'a> Input<'a> {
                      or build the archive without `--thin` (the `T` modifier)"
                 ));
             }
+            _ if coff::recognise(bytes) => coff::read(bytes)?,
             _ => Self::Foreign(Foreign::Unrecognised),
         };
         Ok(match input {
@@ -88,6 +95,7 @@ impl<'a> Object<'a> {
     pub(crate) fn write(&self, image: &Image) -> Result<Vec<u8>> {
         match self.format {
             Format::Elf32 | Format::Elf64 => elf::write(self, image),
+            Format::Coff | Format::BigCoff => coff::write(self, image),
         }
     }
 }

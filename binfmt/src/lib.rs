@@ -10,6 +10,7 @@
 
 mod archive;
 mod bytes;
+mod coff;
 mod dwo;
 mod elf;
 mod error;

@@ -8,6 +8,8 @@ use crate::model::{New, SectionId, Side};
 /// At one offset, changes take effect in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ChangeKind {
+    /// Code added behind a function, which is no part of it.
+    Appendix,
     Fill,
     Insertion,
     /// An instruction or a field takes another size.

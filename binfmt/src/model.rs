@@ -80,6 +80,8 @@ impl Rigid {
 pub(crate) enum Format {
     Elf32,
     Elf64,
+    Coff,
+    BigCoff,
 }
 
 /// An x86 relocatable object.
@@ -91,6 +93,8 @@ pub struct Object<'a> {
     pub(crate) sections: Vec<Section<'a>>,
     pub(crate) symbols: Vec<Symbol<'a>>,
     pub(crate) lto: Lto,
+    /// Code that the container itself forbids to change.
+    pub(crate) rigid: Vec<Rigid>,
 }
 
 /// Whether an object carries a compiler's intermediate form.
@@ -115,6 +119,11 @@ pub(crate) enum Role {
     Structure,
     EhFrame,
     ExceptTable,
+    /// Win64's `.pdata`.
+    FunctionTable,
+    /// Win64's `.xdata`.
+    UnwindInfo,
+    CodeView,
     Dwarf(Dwarf),
     /// The part of split DWARF that the linker does not see.
     SplitDwarf(Dwarf),
@@ -141,7 +150,7 @@ pub(crate) enum Dwarf {
 impl Role {
     /// Whether a rewrite may change the section's numbers and its size.
     pub fn is_metadata(self) -> bool {
-        matches!(self, Self::EhFrame | Self::ExceptTable | Self::Dwarf(_) | Self::SplitDwarf(_))
+        !matches!(self, Self::Code | Self::Data | Self::Index | Self::Structure | Self::Unknown)
     }
 
     /// The role of a section that both formats name alike.
@@ -193,7 +202,12 @@ pub(crate) struct Section<'a> {
     pub describes: Option<SectionId>,
 }
 
-impl Section<'_> {
+impl<'a> Section<'a> {
+    pub fn new(name: &'a [u8], role: Role, data: Cow<'a, [u8]>) -> Self {
+        let relocs = Vec::new();
+        Self { name, role, attributes: 0, address: 0, align: 1, data, relocs, addends_in_place: false, describes: None }
+    }
+
     pub fn len(&self) -> u32 {
         self.data.len() as u32
     }
@@ -233,12 +247,18 @@ pub(crate) struct Symbol<'a> {
     pub size: u64,
 }
 
+impl Symbol<'_> {
+    /// Holds an index that names nothing.
+    pub const NONE: Self =
+        Self { name: b"", kind: SymbolKind::Untyped, global: false, section: None, value: 0, size: 0 };
+}
+
 /// What a relocation computes from its symbol `S`, its addend `A` and its own address `P`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RelocKind {
     /// `S + A`.
     Absolute,
-    /// `S + A`, less an origin that code adds back from a register: the GOT or the image's base.
+    /// `S + A`, less an origin that code adds back from a register: the GOT, the image's base or the section's.
     Rebased,
     /// `S + A - P`.
     Relative,
@@ -279,6 +299,19 @@ impl Reloc {
 }
 
 impl<'a> Object<'a> {
+    pub(crate) fn new(bytes: &'a [u8], format: Format, bitness: u32) -> Self {
+        Self { bytes, format, bitness, sections: Vec::new(), symbols: Vec::new(), lto: Lto::None, rigid: Vec::new() }
+    }
+
+    /// Whether it is a program or a shared library, in which nothing may move.
+    pub fn is_linked(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn is_win64(&self) -> bool {
+        self.bitness == 64 && !matches!(self.format, Format::Elf32 | Format::Elf64)
+    }
+
     /// 32 or 64.
     pub fn bitness(&self) -> u32 {
         self.bitness
@@ -339,6 +372,16 @@ impl<'a> Object<'a> {
     /// Where the pointer at `field` leads, if a relocation fills it. A relative one counts from the field.
     pub(crate) fn pointer(&self, field: Place) -> Option<Place> {
         self.target(self.section(field.section).reloc_at(field.offset)?, 0)
+    }
+
+    /// Where the image-relative address at `field` leads.
+    pub(crate) fn rva(&self, field: Place) -> Option<Place> {
+        self.pointer(field)
+    }
+
+    /// As [`Self::rva`], for the end of a range that starts at `start`.
+    pub(crate) fn rva_from(&self, field: Place, start: Place) -> Option<Place> {
+        self.rva(field).filter(|end| end.section == start.section)
     }
 
     /// A place as a message shows it.

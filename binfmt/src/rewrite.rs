@@ -4,9 +4,9 @@ use crate::Reason;
 use crate::dwo::{Dwo, Joined};
 use crate::error::{Error, Result};
 use crate::image::Image;
-use crate::layout::Layout;
-use crate::lift::{Analysis, Function, Program};
-use crate::metadata::{self, Description};
+use crate::layout::{self, Choice, Layout, RigidRanges};
+use crate::lift::{Function, Program};
+use crate::metadata;
 use crate::model::{Object, Rigid};
 use crate::retarget::retarget;
 use crate::verify;
@@ -33,58 +33,64 @@ pub struct Rewritten {
 impl Program<'_> {
     /// Makes those edits of `functions` that are safe. `dwos` follows the order of [`Object::skeletons`].
     pub fn rewrite(&self, functions: &[Function], dwos: &[Dwo]) -> Result<Rewritten> {
-        let mut edited = vec![false; self.object.sections.len()];
-        for place in functions.iter().flat_map(|function| function.insertions.keys()) {
-            edited[place.section.index()] = true;
-        }
-        if !edited.contains(&true) {
+        let Some(Settled { choice, mut image, joined, mut rewritten }) = self.settle(functions, dwos)? else {
             return Ok(Rewritten::default());
-        }
-        let analysis = self.analysis();
-        let joined = Joined::new(self.object, dwos)?;
-        let description = metadata::describe(&joined.object, &edited, &joined.units)?;
-        let (layout, mut image) = settle(&joined.object, analysis, functions, &description);
-        let mut rewritten =
-            Rewritten { branches_widened: layout.branches_widened(), growth: layout.growth(), ..Rewritten::default() };
-        if !layout.insertions.is_empty() {
+        };
+        if !choice.patches.is_empty() {
             rewritten.dwo_files = joined.part(&mut image)?;
             let bytes = self.object.write(&image)?;
             drop(image);
-            verify::edits(self, &bytes, &layout.insertions).map_err(Error::Unverified)?;
+            verify::edits(self, &bytes, &choice.patches).map_err(Error::Unverified)?;
             rewritten.bytes = Some(bytes);
         }
-        Ok(Rewritten { refused: layout.refused, ..rewritten })
+        Ok(Rewritten { refused: choice.refused, ..rewritten })
+    }
+
+    /// The functions whose edits [`Self::rewrite`] would refuse. It makes no file.
+    pub fn refusals(&self, functions: &[Function], dwos: &[Dwo]) -> Result<Vec<(usize, Reason)>> {
+        Ok(self.settle(functions, dwos)?.map_or_else(Vec::new, |settled| settled.choice.refused))
+    }
+
+    /// Lays out and retargets, and where either fails, makes more code rigid and starts again. A section that is wholly
+    /// rigid cannot fail, so this ends. `None` if there are no edits.
+    fn settle<'s>(&'s self, functions: &[Function], dwos: &'s [Dwo]) -> Result<Option<Settled<'s>>> {
+        let mut edited = vec![false; self.object.sections.len()];
+        for place in functions.iter().flat_map(|function| function.patches.keys()) {
+            edited[place.section.index()] = true;
+        }
+        if !edited.contains(&true) {
+            return Ok(None);
+        }
+        let (analysis, joined) = (self.analysis(), Joined::new(self.object, dwos)?);
+        let object: &Object = &joined.object;
+        let description = metadata::describe(object, self.frames(), &edited, &joined.units)?;
+        let known = analysis.rigid.iter().chain(&description.rigid);
+        let mut rigid: Vec<Rigid> = known.filter(|rigid| object.is_code(rigid.section)).cloned().collect();
+        let mut failures = 0;
+        loop {
+            let ranges = RigidRanges::new(analysis, &rigid);
+            let choice = layout::choose(self, functions, &ranges);
+            let attempt = Layout::solve(self, &choice.patches, &ranges).and_then(|layout| {
+                let image =
+                    retarget(object, analysis, &description, layout.maps(object), layout.emit(object, analysis))?;
+                let (branches_widened, growth) = (layout.branches_widened(), layout.growth());
+                Ok((image, Rewritten { branches_widened, growth, ..Rewritten::default() }))
+            });
+            match attempt {
+                Ok((image, rewritten)) => return Ok(Some(Settled { choice, image, joined, rewritten })),
+                Err(conflicts) if failures < PATIENCE => rigid.extend(conflicts),
+                Err(conflicts) => {
+                    rigid.extend(conflicts.iter().map(|conflict| Rigid::whole(conflict.section, conflict.reason)))
+                }
+            }
+            failures += 1;
+        }
     }
 }
 
-/// Lays out and retargets, and where either fails, makes more code rigid and starts again. A section that is wholly rigid
-/// cannot fail, so this ends.
-fn settle<'f>(
-    object: &Object,
-    analysis: &Analysis,
-    functions: &'f [Function],
-    description: &Description,
-) -> (Layout<'f>, Image) {
-    let mut rigid: Vec<Rigid> = analysis
-        .rigid
-        .iter()
-        .chain(&description.rigid)
-        .filter(|rigid| object.is_code(rigid.section))
-        .cloned()
-        .collect();
-    let mut failures = 0;
-    loop {
-        let attempt = Layout::solve(object, analysis, functions, &rigid).and_then(|layout| {
-            let image = retarget(object, analysis, description, layout.maps(object), layout.emit(object, analysis))?;
-            Ok((layout, image))
-        });
-        match attempt {
-            Ok(done) => return done,
-            Err(conflicts) if failures < PATIENCE => rigid.extend(conflicts),
-            Err(conflicts) => {
-                rigid.extend(conflicts.iter().map(|conflict| Rigid::whole(conflict.section, conflict.reason)))
-            }
-        }
-        failures += 1;
-    }
+struct Settled<'s> {
+    choice: Choice,
+    image: Image,
+    joined: Joined<'s>,
+    rewritten: Rewritten,
 }

@@ -82,7 +82,7 @@ fn read_object<Elf: FileHeader<Endian = LittleEndian>>(
     } else {
         Lto::None
     };
-    let mut object = Object { bytes, format, bitness, sections, symbols, lto };
+    let mut object = Object { sections, symbols, lto, ..Object::new(bytes, format, bitness) };
     for section in table.iter() {
         relocs::attach::<Elf>(section, &mut object)?;
     }
@@ -113,15 +113,10 @@ fn read_section<'a, Elf: FileHeader<Endian = LittleEndian>>(
     let link = header.sh_link(LE);
     let ordered = header.sh_flags(LE).contains(elf::SHF_LINK_ORDER) && (link as usize) < table.len();
     Ok(Section {
-        address: 0,
-        name,
-        role: role(name, header.sh_type(LE), header.sh_flags(LE)),
         attributes: u64::from(header.sh_type(LE).0) << 32 ^ header.sh_flags(LE).0,
         align: align as u32,
-        data,
-        relocs: Vec::new(),
-        addends_in_place: false,
         describes: ordered.then_some(SectionId(link)),
+        ..Section::new(name, role(name, header.sh_type(LE), header.sh_flags(LE)), data)
     })
 }
 

@@ -17,13 +17,13 @@ pub(super) fn section(object: &Object, id: SectionId, text: &Text, placement: &P
         let old = &data[item.at as usize..copied];
         match item.what {
             What::Fill { live, .. } => filler.write(&mut out, old, item.new as usize, live),
-            What::Insertion(bytes) => out.extend(bytes),
+            What::Insertion(bytes) | What::Appendix(bytes) => out.extend(bytes),
             What::Jump(_) => widen(&mut out, old),
         }
     }
     out.extend(&data[copied..]);
 
-    for link in &text.links {
+    for link in &placement.links {
         let (start, end) = (map.byte(link.at).0 as usize, map.position(link.end(), Side::End).0 as usize);
         let field = if end - start == link.len.into() {
             start + usize::from(link.field)..start + usize::from(link.field + link.size)

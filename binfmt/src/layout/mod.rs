@@ -6,6 +6,7 @@
 
 mod emit;
 mod filler;
+mod own_returns;
 mod place;
 mod rigid;
 
@@ -13,69 +14,73 @@ use std::collections::BTreeMap;
 
 use crate::Reason;
 use crate::lift::text::mark;
-use crate::lift::{Analysis, Function};
+use crate::lift::{Analysis, Function, Patch, Program};
 use crate::map::{Map, Maps};
 use crate::model::{Object, Place, Rigid, SectionId};
 use place::Placement;
-use rigid::RigidRanges;
+pub(crate) use rigid::RigidRanges;
 
-/// The bytes to put ahead of instructions.
-pub(crate) type Insertions<'f> = BTreeMap<Place, &'f [u8]>;
+pub(crate) type Patches = BTreeMap<Place, Patch>;
 
-pub(crate) struct Layout<'f> {
-    pub insertions: Insertions<'f>,
+/// The edits that are taken, and those that are not.
+#[derive(Default)]
+pub(crate) struct Choice {
+    pub patches: Patches,
     /// Positions in the list of functions.
     pub refused: Vec<(usize, Reason)>,
+}
+
+impl Choice {
+    /// Takes the edits of each function in which `obstacle` finds none.
+    pub fn new(functions: &[Function], obstacle: impl Fn(Place, &Patch) -> Option<Reason>) -> Self {
+        let mut choice = Self::default();
+        for (index, function) in functions.iter().enumerate().filter(|(_, function)| function.is_edited()) {
+            let merge = |(&place, patch): (&Place, &Patch)| match (obstacle(place, patch), choice.patches.get(&place)) {
+                (Some(reason), _) => Err(reason),
+                (None, None) => Ok((place, patch.clone())),
+                (None, Some(other)) => Ok((place, other.merged(patch).ok_or(Reason::SharedCode)?)),
+            };
+            match function.patches.iter().map(merge).collect::<Result<Vec<_>, _>>() {
+                Ok(patches) => choice.patches.extend(patches),
+                Err(reason) => choice.refused.push((index, reason)),
+            }
+        }
+        choice
+    }
+}
+
+/// Chooses the edits that keep clear of the rigid ranges.
+pub(crate) fn choose(program: &Program, functions: &[Function], rigid: &RigidRanges) -> Choice {
+    Choice::new(functions, |place, patch| {
+        let (data, text) = (&program.object.section(place.section).data, program.analysis().text(place.section));
+        let own_return = || match own_returns::site(data, text, place.offset) {
+            Some(site) => rigid.holding(place.section.at(site - 1)),
+            None => Some(Reason::FixedSequence),
+        };
+        (rigid.holding(place))
+            .or((!text.has(place.offset, mark::START)).then_some(Reason::UnprovedCode))
+            .or((!patch.before.is_empty() && program.is_within_epilog(place)).then_some(Reason::FixedSequence))
+            .or_else(|| (!patch.own_return.is_empty()).then(own_return)?)
+    })
+}
+
+pub(crate) struct Layout<'f> {
     placements: Vec<(SectionId, Placement<'f>)>,
 }
 
 impl<'f> Layout<'f> {
     /// On failure, the ranges that must be rigid too.
-    pub fn solve(
-        object: &Object,
-        analysis: &Analysis,
-        functions: &'f [Function],
-        rigid: &[Rigid],
-    ) -> Result<Self, Vec<Rigid>> {
-        let rigid = RigidRanges::new(analysis, rigid);
-        let mut layout = Self { insertions: BTreeMap::new(), refused: Vec::new(), placements: Vec::new() };
-        for (index, function) in functions.iter().enumerate().filter(|(_, function)| function.is_edited()) {
-            match layout.obstacle(analysis, &rigid, function) {
-                Some(reason) => layout.refused.push((index, reason)),
-                None => layout.accept(function),
-            }
-        }
-        let mut conflicts = Vec::new();
-        let insertions: Vec<_> = layout.insertions.iter().map(|(&place, &bytes)| (place, bytes)).collect();
-        for insertions in insertions.chunk_by(|one, next| one.0.section == next.0.section) {
-            let id = insertions[0].0.section;
-            match Placement::solve(object, id, analysis.text(id), insertions, &rigid) {
-                Ok(placement) => layout.placements.push((id, placement)),
+    pub fn solve(program: &Program, patches: &'f Patches, rigid: &RigidRanges) -> Result<Self, Vec<Rigid>> {
+        let (mut placements, mut conflicts) = (Vec::new(), Vec::new());
+        let patches: Vec<_> = patches.iter().map(|(&place, patch)| (place, patch)).collect();
+        for patches in patches.chunk_by(|one, next| one.0.section == next.0.section) {
+            let id = patches[0].0.section;
+            match Placement::solve(program.object, id, program.analysis().text(id), patches, rigid) {
+                Ok(placement) => placements.push((id, placement)),
                 Err(found) => conflicts.extend(found),
             }
         }
-        if conflicts.is_empty() { Ok(layout) } else { Err(conflicts) }
-    }
-
-    fn obstacle(&self, analysis: &Analysis, rigid: &RigidRanges, function: &Function) -> Option<Reason> {
-        function.insertions.iter().find_map(|(&place, bytes)| {
-            let is_proved = analysis.text(place.section).has(place.offset, mark::START);
-            let agrees =
-                self.insertions.get(&place).is_none_or(|other| other.starts_with(bytes) || bytes.starts_with(other));
-            (rigid.holding(place))
-                .or((!is_proved).then_some(Reason::UnprovedCode))
-                .or((!agrees).then_some(Reason::SharedCode))
-        })
-    }
-
-    /// Functions that share an instruction may both insert there. The longer insertion holds the shorter.
-    fn accept(&mut self, function: &'f Function) {
-        for (&place, bytes) in &function.insertions {
-            let kept = self.insertions.entry(place).or_default();
-            if bytes.len() > kept.len() {
-                *kept = bytes;
-            }
-        }
+        if conflicts.is_empty() { Ok(Self { placements }) } else { Err(conflicts) }
     }
 
     pub fn maps(&self, object: &Object) -> Maps {

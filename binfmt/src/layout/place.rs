@@ -6,8 +6,10 @@
 
 use std::ops::Range;
 
+use super::own_returns;
 use super::rigid::RigidRanges;
 use crate::Reason;
+use crate::lift::Patch;
 use crate::lift::text::{Aligns, Fill, Link, Text};
 use crate::map::{ChangeKind, Map};
 use crate::model::{Object, Place, Rigid, SECTION_LIMIT, SectionId, Side};
@@ -28,6 +30,7 @@ pub(super) struct Item<'f> {
 pub(super) enum What<'f> {
     Fill { modulus: u32, live: bool },
     Insertion(&'f [u8]),
+    Appendix(&'f [u8]),
     Jump(Link),
 }
 
@@ -36,6 +39,7 @@ impl Item<'_> {
         match self.what {
             What::Fill { .. } => ChangeKind::Fill,
             What::Insertion(_) => ChangeKind::Insertion,
+            What::Appendix(_) => ChangeKind::Appendix,
             What::Jump(_) => ChangeKind::Resize,
         }
     }
@@ -50,13 +54,18 @@ impl Item<'_> {
 
 pub(super) struct Placement<'f> {
     pub items: Vec<Item<'f>>,
+    pub links: Vec<Link>,
     pub map: Map,
 }
 
 /// The displacement that a reference needs.
 pub(super) fn displacement(map: &Map, link: &Link) -> i64 {
     let end = map.position(link.end(), Side::End);
-    link.target + map.shift(link.target, Side::Start) - i64::from(end.0)
+    let shift = match link.beyond {
+        None => map.shift(link.target, Side::Start),
+        Some(distance) => map.shift(link.target, Side::End) + i64::from(distance),
+    };
+    link.target + shift - i64::from(end.0)
 }
 
 fn is_short(displacement: i64) -> bool {
@@ -68,23 +77,27 @@ impl<'f> Placement<'f> {
         object: &Object,
         id: SectionId,
         text: &Text,
-        insertions: &[(Place, &'f [u8])],
+        patches: &[(Place, &'f Patch)],
         rigid: &RigidRanges,
     ) -> Result<Self, Vec<Rigid>> {
         let is_edited = |range: &Range<u32>| {
-            let first = insertions.partition_point(|(place, _)| place.offset < range.start);
-            insertions.get(first).is_some_and(|(place, _)| place.offset < range.end)
+            let first = patches.partition_point(|(place, _)| place.offset < range.start);
+            patches.get(first).is_some_and(|(place, _)| place.offset < range.end)
         };
         let mut items =
             elastic_fills(text, |fill| rigid.overlapping(id, &fill.range).is_some() || is_edited(&fill.range));
-        items.extend(insertions.iter().map(|&(place, bytes)| Item {
+        items.extend(patches.iter().map(|&(place, patch)| Item {
             at: place.offset,
             old: 0,
-            new: bytes.len() as u32,
-            what: What::Insertion(bytes),
+            new: patch.before.len() as u32,
+            what: What::Insertion(&patch.before),
         }));
+        let (section, mut links) = (object.section(id), text.links.clone());
+        let wanted = patches.iter().map(|&(place, patch)| (place.offset, patch.own_return.as_slice()));
+        let wanted = wanted.filter(|(_, code)| !code.is_empty());
+        own_returns::add((&section.data, section.align), text, wanted, &mut items, &mut links);
         let may_widen = |link: &&Link| link.growth > 0 && rigid.holding(id.at(link.at)).is_none();
-        items.extend(text.links.iter().filter(may_widen).map(|&link| Item {
+        items.extend(links.iter().filter(may_widen).map(|&link| Item {
             at: link.at,
             old: link.len.into(),
             new: link.len.into(),
@@ -92,7 +105,7 @@ impl<'f> Placement<'f> {
         }));
         items.sort_by_key(|item| (item.at, item.kind()));
 
-        let mut placement = Self { items, map: Map::default() };
+        let mut placement = Self { items, links, map: Map::default() };
         for round in 1.. {
             placement.place();
             if placement.map.growth()
@@ -107,7 +120,7 @@ impl<'f> Placement<'f> {
                 placement.widen_for_any_fill();
             }
         }
-        let stuck = text.links.iter().filter(|link| link.size == 1 && !may_widen(link));
+        let stuck = placement.links.iter().filter(|link| link.size == 1 && !may_widen(link));
         let broken = stuck.filter(|link| !is_short(displacement(&placement.map, link)));
         let conflicts: Vec<_> =
             broken.map(|link| Rigid::between(id, link.at.into(), link.target, Reason::BranchRange)).collect();

@@ -7,7 +7,7 @@ use crate::lift::Analysis;
 use crate::lift::text::Aligns;
 use crate::model::{Place, Rigid, SectionId};
 
-pub(super) struct RigidRanges {
+pub(crate) struct RigidRanges {
     /// By start: the furthest end of any range that starts there or earlier in the section, and that range's reason.
     reach: Vec<(Place, u32, Reason)>,
 }

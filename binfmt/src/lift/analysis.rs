@@ -65,8 +65,12 @@ pub(super) struct Lifter<'o> {
 impl<'o> Lifter<'o> {
     fn new(object: &'o Object, declared: &'o Declared) -> Self {
         let count = object.sections.len();
-        let found =
-            Analysis { biases: vec![Vec::new(); count], functions: declared.functions.clone(), ..Analysis::default() };
+        let found = Analysis {
+            biases: vec![Vec::new(); count],
+            functions: declared.functions.clone(),
+            rigid: object.rigid.clone(),
+            ..Analysis::default()
+        };
         let mut lifter =
             Self { object, declared, found, sized: Vec::new(), leads_to_code: Vec::new(), trial_budget: 1 << 16 };
         for (id, section) in object.all_sections() {

@@ -43,8 +43,10 @@ pub(super) fn declared(object: &Object, labels: &[(Place, u32)], frames: &[Frame
     let symbols = labels.iter().map(|&(place, index)| (place, &object.symbols[index as usize]));
     let symbols =
         symbols.filter(|(_, symbol)| symbol.kind == SymbolKind::Function).map(|(place, symbol)| (place, symbol.size));
-    let frames = frames.iter().filter(|frame| frame.starts_function && !frame.range.is_empty());
-    let frames = frames.map(|frame| (frame.section.at(frame.range.start), frame.range.len() as u64));
+    let frames = frames.chunk_by(|one, next| next.continues && next.start() == one.section.at(one.range.end));
+    let frames = frames.filter(|parts| parts[0].starts_function && !parts[0].range.is_empty());
+    let frames =
+        frames.map(|parts| (parts[0].start(), (parts[parts.len() - 1].range.end - parts[0].range.start).into()));
     let mut extents: Vec<_> = (symbols.chain(frames))
         .filter(|(entry, _)| entry.offset < object.section(entry.section).len())
         .map(|(entry, size)| {

@@ -1,6 +1,7 @@
 //! A function as a pass sees it: the input's instructions, with the edits so far laid over them.
 
 pub(crate) mod describe;
+pub(super) mod edit;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -12,17 +13,26 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::Program;
 use super::cfg::Cfg;
-use super::decode::{Reader, Step, falls_through, is_call, is_direct_branch, is_nop};
+use super::decode::{Reader, Step, falls_through, is_call, is_nop};
 use super::extent::Extent;
-use crate::error::{Error, Result};
 use crate::model::Place;
+use edit::Patch;
 
 /// One instruction of a function. Identifiers sort in the order of the code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstId {
     place: Place,
-    /// For an inserted instruction, how many bytes ahead of the input's instruction it starts.
+    part: Part,
+    /// For an added instruction, how many bytes ahead of its part's end it starts.
     ahead: Reverse<u32>,
+}
+
+/// The runs of code that can belong to one instruction of the input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Part {
+    /// What is inserted ahead of it, and then the instruction.
+    Main,
+    OwnReturn,
 }
 
 impl InstId {
@@ -32,7 +42,7 @@ impl InstId {
     }
 
     fn original(place: Place) -> Self {
-        Self { place, ahead: Reverse(0) }
+        Self { place, part: Part::Main, ahead: Reverse(0) }
     }
 }
 
@@ -68,30 +78,17 @@ impl Inst {
     }
 }
 
-/// A change that a pass asks for.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Edit {
-    /// Puts instructions ahead of another. All that reached the other now reaches the first of them.
-    Insert {
-        /// The other instruction.
-        before: InstId,
-        /// Whole instructions that refer to no address of code and fall through.
-        bytes: Vec<u8>,
-    },
-}
-
 /// A function, with its cold parts and any code of others that it jumps into.
 pub struct Function<'p> {
     program: &'p Program<'p>,
     extent: &'p Extent,
-    pub(crate) insertions: BTreeMap<Place, Vec<u8>>,
+    pub(crate) patches: BTreeMap<Place, Patch>,
     cfg: OnceLock<Cfg>,
 }
 
 impl<'p> Function<'p> {
     pub(super) fn new(program: &'p Program<'p>, extent: &'p Extent) -> Self {
-        Self { program, extent, insertions: BTreeMap::new(), cfg: OnceLock::new() }
+        Self { program, extent, patches: BTreeMap::new(), cfg: OnceLock::new() }
     }
 
     /// Its symbols, the most public first.
@@ -133,18 +130,26 @@ impl<'p> Function<'p> {
 
     /// Whether any edit has been applied.
     pub fn is_edited(&self) -> bool {
-        !self.insertions.is_empty()
+        !self.patches.is_empty()
     }
 
     /// What control meets first on reaching `place`.
     fn head(&self, place: Place) -> InstId {
-        InstId { place, ahead: Reverse(self.insertions.get(&place).map_or(0, |bytes| bytes.len() as u32)) }
+        self.first_of(place, Part::Main)
+    }
+
+    fn first_of(&self, place: Place, part: Part) -> InstId {
+        InstId {
+            place,
+            part,
+            ahead: Reverse(self.patches.get(&place).map_or(0, |patch| patch.part(part).len() as u32)),
+        }
     }
 
     /// Decodes an instruction. `None` if the bytes are none that padfn knows.
     pub fn instruction(&self, id: InstId) -> Option<Inst> {
         if id.ahead.0 > 0 {
-            let inserted = self.insertions.get(&id.place)?;
+            let inserted = self.patches.get(&id.place)?.part(id.part);
             let bytes = inserted.get(inserted.len().checked_sub(id.ahead.0 as usize)?..)?;
             let instruction =
                 Decoder::with_ip(self.bitness(), bytes, id.place.offset.into(), DecoderOptions::NONE).decode();
@@ -167,7 +172,8 @@ impl<'p> Function<'p> {
     pub fn next(&self, inst: &Inst) -> Option<InstId> {
         let length = inst.instruction.len() as u32;
         if inst.id.ahead.0 > 0 {
-            return Some(InstId { ahead: Reverse(inst.id.ahead.0.checked_sub(length)?), ..inst.id });
+            let next = InstId { ahead: Reverse(inst.id.ahead.0.checked_sub(length)?), ..inst.id };
+            return falls_through(&inst.instruction).then_some(next);
         }
         let next = inst.id.place.plus(length.into());
         let ends_function =
@@ -179,6 +185,10 @@ impl<'p> Function<'p> {
     /// Where a jump leads within this function. A tail call leads nowhere, and a jump through a table to many places.
     pub fn targets(&self, inst: &Inst) -> Vec<InstId> {
         let place = inst.id.place;
+        let own_return = self.first_of(place, Part::OwnReturn);
+        if inst.destination.is_some() && own_return.ahead.0 > 0 {
+            return vec![own_return];
+        }
         if !inst.is_dispatch {
             let is_jump =
                 !is_call(&inst.instruction) || inst.destination == Some(place.plus(inst.instruction.len() as u64));
@@ -204,27 +214,14 @@ impl<'p> Function<'p> {
         id == self.head(id.place) && text.has(id.place.offset, super::text::mark::TARGET)
     }
 
-    /// The instructions ahead of one in its basic block, nearest first. It is cheaper than [`Self::cfg`].
-    pub fn ahead_in_block(&self, id: InstId) -> impl Iterator<Item = Inst> {
-        let previous = move |id: InstId| {
-            let place = id.place;
-            let first = if id == self.head(place) {
-                let earlier = self
-                    .program
-                    .analysis()
-                    .text(place.section)
-                    .previous(place.offset)
-                    .filter(|_| !self.is_entered(id))?;
-                InstId::original(place.section.at(earlier))
-            } else {
-                self.head(place)
-            };
-            let run = std::iter::successors(self.instruction(first), |inst| self.instruction(self.next(inst)?));
-            run.take_while(|inst| inst.id < id)
-                .last()
-                .filter(|inst| self.next(inst) == Some(id) && !self.ends_block(inst))
+    /// Whether a NOP is there for alignment, so that it may go when the code ahead of it moves.
+    pub fn is_alignment(&self, id: InstId) -> bool {
+        let is_fill = || {
+            let fills = &self.program.analysis().text(id.place.section).fills;
+            let later = &fills[fills.partition_point(|fill| fill.range.end <= id.place.offset)..];
+            later.first().is_some_and(|fill| fill.range.contains(&id.place.offset))
         };
-        std::iter::successors(previous(id), move |inst| previous(inst.id))
+        id == InstId::original(id.place) && !self.program.object.is_linked() && is_fill()
     }
 
     pub(super) fn ends_block(&self, inst: &Inst) -> bool {
@@ -235,34 +232,5 @@ impl<'p> Function<'p> {
     /// Its basic blocks. They are built on the first call, which analyses the whole object.
     pub fn cfg(&self) -> &Cfg {
         self.cfg.get_or_init(|| Cfg::build(self))
-    }
-
-    /// Lays edits over the function. Their identifiers all refer to the function as it was before the call.
-    pub fn apply(&mut self, mut edits: Vec<Edit>) -> Result<()> {
-        // An identifier counts back from the input's instruction, so it outlasts an insertion further ahead.
-        edits.sort_by_key(|Edit::Insert { before, .. }| *before);
-        for Edit::Insert { before, bytes } in edits {
-            let is_plain = |instruction: Instruction| {
-                matches!(instruction.flow_control(), FlowControl::Next | FlowControl::Interrupt)
-                    && !instruction.is_ip_rel_memory_operand()
-                    && !is_direct_branch(&instruction)
-            };
-            if bytes.is_empty() || !Decoder::new(self.bitness(), &bytes, DecoderOptions::NONE).iter().all(is_plain) {
-                return Err(Error::InvalidEdit(format!(
-                    "{bytes:02x?} are not whole instructions that can stand anywhere"
-                )));
-            }
-            let stranger = || Error::InvalidEdit(format!("{before:?} is no instruction of this function"));
-            let is_code = self.program.object.sections.get(before.place.section.index()).is_some()
-                && self.program.object.is_code(before.place.section);
-            if !is_code || self.instruction(InstId::original(before.place)).is_none() {
-                return Err(stranger());
-            }
-            let inserted = self.insertions.entry(before.place).or_default();
-            let at = inserted.len().checked_sub(before.ahead.0 as usize).ok_or_else(stranger)?;
-            inserted.splice(at..at, bytes);
-            self.cfg.take();
-        }
-        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use iced_x86::Code;
 
 use super::analysis::Lifter;
-use super::decode::{Reader, Step, is_direct_branch, may_not_return};
+use super::decode::{Reader, Step, is_call, is_direct_branch, may_not_return};
 use super::sweep;
 use super::text::{Aligns, Fill, Looks, Opaque, mark};
 use crate::Reason;
@@ -173,9 +173,14 @@ fn find_live_fill(lifter: &mut Lifter, id: SectionId) {
         let start = at + skipped as u32;
         let continues = |&at: &u32| text.has(at, mark::NOP | mark::BODY) && !text.has(at, mark::TARGET);
         at = (start + 1..).find(|at| !continues(at)).unwrap_or(start + 1);
+        // On Win64 a NOP keeps a return address out of the epilog or the exception state that follows.
+        let mut reader = Reader::new(lifter.object, id);
+        let follows_call = lifter.object.is_win64()
+            && text.previous(start).and_then(|at| reader.read(at)).is_some_and(|step| is_call(&step.instruction));
+        let start = if follows_call { reader.read(start).map_or(at, |nop| nop.end) } else { start };
         let is_named = (start..at).any(|at| text.has(at, mark::NAMED | mark::ENTRY));
         let is_whole = !text.has(start, mark::BODY) && !text.has(at, mark::BODY);
-        if is_whole && text.has(at, mark::TARGET) && !is_named {
+        if start < at && is_whole && text.has(at, mark::TARGET) && !is_named {
             let fill = as_fill(lifter, id, start..at, true);
             lifter.text_mut(id).fills.extend(fill);
         }

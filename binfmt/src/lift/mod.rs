@@ -8,6 +8,7 @@ mod analysis;
 mod cfg;
 mod code;
 pub(crate) mod decode;
+mod epilog;
 mod extent;
 mod function;
 mod gaps;
@@ -24,7 +25,9 @@ pub(crate) use analysis::Analysis;
 pub use cfg::{Block, BlockId, Cfg};
 use extent::{Extent, Regions};
 pub use function::describe::{References, Storage, Unanalysed};
-pub use function::{Edit, Function, Inst, InstId};
+pub use function::edit::Edit;
+pub(crate) use function::edit::Patch;
+pub use function::{Function, Inst, InstId};
 
 use crate::error::Result;
 use crate::metadata::{self, Frame};
@@ -91,6 +94,7 @@ pub struct Program<'o> {
     pub(crate) object: &'o Object<'o>,
     declared: Declared,
     is_complete: bool,
+    is_hot_patchable: OnceLock<bool>,
     analysis: OnceLock<Analysis>,
 }
 
@@ -98,11 +102,16 @@ impl<'o> Program<'o> {
     /// Finds the functions of an object.
     pub fn lift(object: &'o Object<'o>) -> Result<Self> {
         let labels = extent::labels(object);
-        let mut frames = metadata::frames(object)?;
-        frames.sort_by_key(|frame| frame.section.at(frame.range.start));
+        let frames = metadata::frames(object)?;
         let functions = extent::declared(object, &labels, &frames);
         let declared = Declared { labels, frames, functions };
-        Ok(Self { object, is_complete: declared.is_complete(object), declared, analysis: OnceLock::new() })
+        Ok(Self {
+            object,
+            is_complete: declared.is_complete(object),
+            declared,
+            is_hot_patchable: OnceLock::new(),
+            analysis: OnceLock::new(),
+        })
     }
 
     /// Every function, in the order of the file. Aliases are one function.
@@ -124,14 +133,23 @@ impl<'o> Program<'o> {
         is_entry && !self.declared.starts_cold_part(self.object, place)
     }
 
+    fn is_hot_patchable(&self) -> bool {
+        *self.is_hot_patchable.get_or_init(|| metadata::codeview::is_hot_patchable(self.object))
+    }
+
+    pub(crate) fn frames(&self) -> &[Frame] {
+        &self.declared.frames
+    }
+
+    fn frame_holding(&self, place: Place) -> Option<&Frame> {
+        let before = &self.frames()[..self.frames().partition_point(|frame| frame.start() <= place)];
+        before.last().filter(|frame| frame.section == place.section && place.offset < frame.range.end)
+    }
+
     /// Where an exception from the instruction at `place` lands.
     fn landing_pad(&self, place: Place) -> Option<Place> {
-        let frames = &self.declared.frames;
-        let frame = frames[..frames.partition_point(|frame| frame.section.at(frame.range.start) <= place)].last()?;
+        let frame = self.frame_holding(place)?;
         let sites = &frame.call_sites[..frame.call_sites.partition_point(|(range, _)| range.start <= place.offset)];
-        sites
-            .last()
-            .filter(|(range, _)| frame.section == place.section && place.offset < range.end)
-            .map(|&(_, pad)| pad)
+        sites.last().filter(|(range, _)| place.offset < range.end).map(|&(_, pad)| pad)
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn from_declared(lifter: &mut Lifter) {
                 descend(lifter, pad);
             }
         }
-        if !frame.starts_function {
+        if !frame.starts_function && !frame.continues {
             lifter.mark(frame.section.at(frame.range.start), mark::NAMED);
         }
     }
@@ -209,8 +209,15 @@ pub(super) fn record(lifter: &mut Lifter, reader: &mut Reader, step: &Step) {
         // With an operand-size prefix the long form would have 16 bits on some processors.
         let has_size_prefix = object.section(id).data[step.at as usize..][..field].contains(&0x66);
         let growth = if has_size_prefix || !step.relocs.is_empty() { 0 } else { growth };
-        let link =
-            Link { target, at: step.at, len: instruction.len() as u8, field: field as u8, size: size as u8, growth };
+        let link = Link {
+            target,
+            at: step.at,
+            len: instruction.len() as u8,
+            field: field as u8,
+            size: size as u8,
+            growth,
+            beyond: None,
+        };
         lifter.text_mut(id).links.push(link);
     }
     for (index, reloc) in (step.first_reloc..).zip(step.relocs) {

@@ -36,6 +36,8 @@ pub(crate) struct Link {
     pub size: u8,
     /// For a short jump that has a long form, how many bytes longer that is.
     pub growth: u8,
+    /// If it leads into code that is added at `target`, how far.
+    pub beyond: Option<u32>,
 }
 
 impl Link {

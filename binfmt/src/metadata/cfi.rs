@@ -159,11 +159,10 @@ pub(super) fn frames(object: &Object) -> Result<Vec<Frame>> {
         if let Some(Fde { start: Some(start), length, lsda, cie, .. }) = fde {
             let table = lsda.map(|lsda| lsda::read(object, lsda)).transpose()?.flatten();
             frames.push(Frame {
-                section: start.section,
-                range: start.offset..start.plus(length).offset,
                 // A signal trampoline's FDE starts a byte early, for unwinders that look up the address less one.
                 starts_function: !cie.is_signal_frame,
                 call_sites: table.map_or_else(Vec::new, |table| table.call_sites(start)),
+                ..Frame::new(start, start.plus(length).offset)
             });
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The language-specific data area, in `.gcc_except_table`.
+//! The language-specific data area, in `.gcc_except_table` or, on Win64, in `.xdata`.
 //!
 //! Its call-site table says, for each range of a function, where an exception lands. Ranges and landing pads are
 //! offsets from the function's start, mostly ULEB128s. Behind the table come the chains of actions, padding, and the
@@ -39,7 +39,7 @@ struct Site {
 /// `None` for a table of a kind that padfn does not follow.
 pub(super) fn read(object: &Object, at: Place) -> Result<Option<Table>> {
     let section = object.section(at.section);
-    if section.role != Role::ExceptTable {
+    if !matches!(section.role, Role::ExceptTable | Role::UnwindInfo) {
         return Ok(None);
     }
     let mut cursor = Cursor::new(&section.data, at.offset)?;

@@ -5,14 +5,18 @@
 //! rewrites all such fields in one way, and a field that grows moves the rest.
 
 mod cfi;
+pub(crate) mod codeview;
 pub(crate) mod dwarf;
+mod fh4;
+pub(crate) mod handler;
 mod lsda;
+pub(crate) mod win64;
 
 use std::ops::Range;
 
 use crate::Reason;
 use crate::error::Result;
-use crate::model::{Object, Place, Rigid, SectionId, Side};
+use crate::model::{Object, Place, Rigid, Role, SectionId, Side};
 
 /// A stretch of code that an unwind table describes.
 #[derive(Debug, Clone)]
@@ -21,8 +25,29 @@ pub(crate) struct Frame {
     pub range: Range<u32>,
     /// False where the range need not start on an instruction.
     pub starts_function: bool,
+    /// It is a later range of some function.
+    pub continues: bool,
+    /// On Win64, the offset from which on a frame stands, so that an epilog has to be recognisable.
+    pub framed_from: Option<u32>,
     /// The calls that unwind to a landing pad.
     pub call_sites: Vec<(Range<u32>, Place)>,
+}
+
+impl Frame {
+    pub fn start(&self) -> Place {
+        self.section.at(self.range.start)
+    }
+
+    fn new(start: Place, end: u32) -> Self {
+        Self {
+            section: start.section,
+            range: start.offset..end,
+            starts_function: true,
+            continues: false,
+            framed_from: None,
+            call_sites: Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +94,16 @@ pub(crate) enum Form {
         still: u8,
         step: u8,
     },
+    /// The twelve bits of a Win64 epilog record, which may hold a constant bias.
+    EpilogOffset,
+    /// A number of `__CxxFrameHandler4`.
+    Fh4,
+    /// An operand of a CodeView annotation.
+    Annotation,
+    /// Whole annotations that start a row, with this change of line.
+    AnnotationStep {
+        line: u32,
+    },
     /// No distance, but zeros that keep what follows at its offset modulo this.
     Padding(u8),
 }
@@ -108,6 +143,7 @@ pub(crate) struct Description {
 /// A description in the making.
 pub(crate) struct Scan<'s, 'a> {
     object: &'s Object<'a>,
+    frames: &'s [Frame],
     edited: &'s [bool],
     found: Description,
 }
@@ -120,6 +156,13 @@ impl Scan<'_, '_> {
     /// Records a length of code.
     fn length(&mut self, host: SectionId, bytes: Range<u32>, form: Form, from: Point, to: Point) {
         if from != to && self.is_edited(from.place.section) {
+            self.found.fields.push(Field { host, bytes, form, from, to });
+        }
+    }
+
+    /// Records a length that several functions may share. All must agree on it, whether they are edited or not.
+    fn shared_length(&mut self, host: SectionId, bytes: Range<u32>, form: Form, from: Point, to: Point) {
+        if from != to {
             self.found.fields.push(Field { host, bytes, form, from, to });
         }
     }
@@ -143,15 +186,25 @@ impl Scan<'_, '_> {
         self.found.rigid.push(Rigid { section, range, reason });
     }
 
+    /// Makes a function rigid, with the ranges that continue the one that ends at `end`.
+    fn pin_function(&mut self, start: Place, end: u32, reason: Reason) {
+        let later = &self.frames[self.frames.partition_point(|frame| frame.start() < start.section.at(end))..];
+        let parts = later.iter().take_while(|frame| frame.continues && frame.section == start.section);
+        self.pin(start.section, start.offset..parts.last().map_or(end, |last| last.range.end), reason);
+    }
+
     /// Sorts the fields. Where two claim the same bytes for different things, neither may change.
     fn finish(mut self) -> Description {
-        let found = &mut self.found;
+        let (object, found) = (self.object, &mut self.found);
         found.ends.sort_unstable();
         found.fields.sort_by_key(|field| (field.host, field.bytes.start, field.bytes.end));
         found.fields.dedup_by(|next, kept| {
             let clash = next.host == kept.host && next.bytes.start < kept.bytes.end;
             if clash && next != kept {
-                found.rigid.extend([next.pin(Reason::DebugInfo), kept.pin(Reason::DebugInfo)]);
+                let is_debug =
+                    matches!(object.section(next.host).role, Role::Dwarf(_) | Role::SplitDwarf(_) | Role::CodeView);
+                let reason = if is_debug { Reason::DebugInfo } else { Reason::UnwindInfo };
+                found.rigid.extend([next.pin(reason), kept.pin(reason)]);
             }
             clash || next == kept
         });
@@ -159,15 +212,25 @@ impl Scan<'_, '_> {
     }
 }
 
-/// What the unwind tables tell of the functions.
+/// What the unwind tables tell of the functions, by place.
 pub(crate) fn frames(object: &Object) -> Result<Vec<Frame>> {
-    cfi::frames(object)
+    let mut frames = cfi::frames(object)?;
+    win64::frames(object, &mut frames)?;
+    frames.sort_by_key(Frame::start);
+    Ok(frames)
 }
 
 /// Describes the metadata of the code sections marked in `edited`.
-pub(crate) fn describe(object: &Object, edited: &[bool], split: &[dwarf::SplitUnit]) -> Result<Description> {
-    let mut scan = Scan { object, edited, found: Description::default() };
+pub(crate) fn describe(
+    object: &Object,
+    frames: &[Frame],
+    edited: &[bool],
+    split: &[dwarf::SplitUnit],
+) -> Result<Description> {
+    let mut scan = Scan { object, frames, edited, found: Description::default() };
     cfi::describe(&mut scan)?;
+    win64::describe(&mut scan)?;
     dwarf::describe(&mut scan, split)?;
+    codeview::describe(&mut scan)?;
     Ok(scan.finish())
 }

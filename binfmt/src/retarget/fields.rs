@@ -1,10 +1,9 @@
 //! Rewrites the distances that metadata holds. A number that grows moves the rest of its section, which changes other
 //! distances, so each section is sized to a fixed point. Those others never shrink, so it ends.
 
-use gimli::constants::*;
-
+use super::encoding::encode;
 use crate::Reason;
-use crate::bytes::{push_uleb, read_uint, uleb_len, usizes};
+use crate::bytes::usizes;
 use crate::image::Image;
 use crate::map::{ChangeKind, Map, Maps};
 use crate::metadata::{Field, Form};
@@ -28,7 +27,7 @@ pub(super) fn rewrite(object: &Object, fields: &[Field], maps: &mut Maps, image:
             }
             out.extend(&data[copied..field.bytes.start as usize]);
             copied = field.bytes.end as usize;
-            if encode(&mut out, field, &data[usizes(&field.bytes)], change, size).is_none() {
+            if write(&mut out, object, field, change, size).is_none() {
                 conflicts.extend(blame(object, field));
             }
         }
@@ -55,15 +54,22 @@ fn change(map: &Map, field: &Field) -> i64 {
     map.shift(field.to.place.offset.into(), field.to.side) - map.shift(field.from.place.offset.into(), field.from.side)
 }
 
-fn distance(field: &Field, change: i64) -> Option<u64> {
-    u64::try_from(i64::from(field.to.place.offset) - i64::from(field.from.place.offset) + change).ok()
+/// Appends a field whose distance is longer by `change`. `None` if it does not fit.
+pub(crate) fn write(out: &mut Vec<u8>, object: &Object, field: &Field, change: i64, least: u32) -> Option<()> {
+    let distance = i64::from(field.to.place.offset) - i64::from(field.from.place.offset) + change;
+    let old = &object.section(field.host).data[usizes(&field.bytes)];
+    encode(out, field.form, old, distance.try_into().ok()?, change, least)
 }
 
 /// Finds the new size of each field of one section, and gives the section its map.
 fn size_section(object: &Object, fields: &[Field], maps: &mut Maps) -> Vec<u32> {
-    let size = |map: &Map, field: &Field| match change(map, field) {
-        0 => field.bytes.len() as u32,
-        change => encoded_size(field, distance(field, change).unwrap_or(0)),
+    let mut trial = Vec::new();
+    let mut size = |map: &Map, field: &Field| {
+        trial.clear();
+        let change = Some(change(map, field)).filter(|&change| change != 0);
+        change
+            .and_then(|change| write(&mut trial, object, field, change, 0))
+            .map_or(field.bytes.len(), |()| trial.len()) as u32
     };
     let mut sizes: Vec<u32> = fields.iter().map(|field| size(maps.of(field.from.place.section), field)).collect();
     loop {
@@ -86,56 +92,4 @@ fn size_section(object: &Object, fields: &[Field], maps: &mut Maps) -> Vec<u32> 
             return sizes;
         }
     }
-}
-
-fn special_opcode(still: u8, step: u8, distance: u64) -> Option<u8> {
-    still.checked_add(u8::try_from(distance).ok()?.checked_mul(step)?)
-}
-
-fn encoded_size(field: &Field, distance: u64) -> u32 {
-    match field.form {
-        Form::Fixed | Form::PinnedUleb | Form::Padding(_) => field.bytes.len() as u32,
-        Form::Uleb => uleb_len(distance),
-        Form::CfaAdvance => match distance {
-            0..0x40 => 1,
-            0x40..0x100 => 2,
-            0x100..0x1_0000 => 3,
-            _ => 5,
-        },
-        Form::LineAdvance => 1 + uleb_len(distance),
-        Form::LineSpecial { still, step } => {
-            special_opcode(still, step, distance).map_or(2 + uleb_len(distance), |_| 1)
-        }
-    }
-}
-
-/// Appends a field of `size` bytes. `None` if its value does not fit.
-fn encode(out: &mut Vec<u8>, field: &Field, old: &[u8], change: i64, size: u32) -> Option<()> {
-    let distance = distance(field, change);
-    match field.form {
-        Form::Fixed => {
-            let value = read_uint(old).checked_add_signed(change).filter(|value| value.unbounded_shr(8 * size) == 0)?;
-            out.extend(&value.to_le_bytes()[..old.len()]);
-        }
-        Form::Uleb | Form::PinnedUleb => push_uleb(out, distance.filter(|&distance| uleb_len(distance) <= size)?, size),
-        Form::CfaAdvance => {
-            let opcodes = [DW_CFA_advance_loc.0 | distance? as u8, DW_CFA_advance_loc1.0, DW_CFA_advance_loc2.0];
-            out.push(opcodes.get(size as usize - 1).copied().unwrap_or(DW_CFA_advance_loc4.0));
-            out.extend(&distance?.to_le_bytes()[..size as usize - 1]);
-        }
-        Form::LineAdvance => {
-            out.push(DW_LNS_advance_pc.0);
-            push_uleb(out, distance?, size - 1);
-        }
-        Form::LineSpecial { still, step } => match special_opcode(still, step, distance?) {
-            Some(opcode) => out.push(opcode),
-            None => {
-                out.push(DW_LNS_advance_pc.0);
-                push_uleb(out, distance?, size - 2);
-                out.push(still);
-            }
-        },
-        Form::Padding(_) => out.resize(out.len() + size as usize, 0),
-    }
-    Some(())
 }

@@ -1,6 +1,7 @@
 //! Sends everything that names or measures code through the layout's map.
 
-mod fields;
+mod encoding;
+pub(crate) mod fields;
 
 use crate::bytes::{read_uint, write_uint};
 use crate::image::{Image, MovedReloc, MovedSymbol};
@@ -30,12 +31,13 @@ pub(crate) fn retarget(
 }
 
 fn symbols(object: &Object, maps: &Maps) -> Vec<MovedSymbol> {
-    let defined = (0..).zip(&object.symbols).filter(|(_, symbol)| symbol.kind != SymbolKind::Section);
-    let moved = defined.filter_map(|(index, symbol)| {
-        let map = maps.of(symbol.section?);
-        let start = map.shift(symbol.value, Side::Start);
+    let moved = (0..).zip(&object.symbols).filter_map(|(index, symbol)| {
+        let (map, is_section) = (maps.of(symbol.section?), symbol.kind == SymbolKind::Section);
+        let start = if is_section { 0 } else { map.shift(symbol.value, Side::Start) };
         let end = if symbol.size == 0 {
             start
+        } else if is_section && symbol.size == object.section(symbol.section?).len().into() {
+            map.growth()
         } else {
             map.shift(symbol.value.saturating_add_unsigned(symbol.size), Side::End)
         };

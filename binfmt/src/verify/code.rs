@@ -1,6 +1,6 @@
 //! Walks a code section of both files in step.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
@@ -8,6 +8,8 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 use super::correspondence::{Correspondence, Segment, meets_trap};
 use super::{Pair, Verdict, require};
 use crate::bytes::usizes;
+use crate::layout::Patches;
+use crate::lift::Program;
 use crate::lift::decode::{falls_through, is_direct_branch, is_nop};
 use crate::lift::text::{Looks, Opaque};
 use crate::model::{Object, Place, Role, Section, SectionId};
@@ -38,12 +40,12 @@ pub(super) fn same_bytes(old: &Section, range: Range<u32>, new: &Section, at: u3
 pub(super) fn compare<'p>(
     pair: &Pair<'p>,
     id: SectionId,
-    insertions: &BTreeMap<Place, &[u8]>,
+    patches: &Patches,
     branches: &mut Vec<Branch>,
 ) -> Verdict<Correspondence<'p>> {
     let (old, new, bitness) = (pair.old.section(id), pair.new.section(id), pair.old.bitness);
     let mut found = Correspondence { bitness, old: &old.data, new: &new.data, segments: None, starts: HashMap::new() };
-    let mut insertions = insertions.range(id.at(0)..=id.at(u32::MAX)).peekable();
+    let mut insertions = patches.range(id.at(0)..=id.at(u32::MAX)).peekable();
     if old.role != Role::Code
         || insertions.peek().is_none() && old.len() == new.len() && same_bytes(old, 0..old.len(), new, 0)
     {
@@ -52,12 +54,14 @@ pub(super) fn compare<'p>(
     let decoder = |section: &'p Section| Decoder::new(bitness, &section.data, DecoderOptions::NONE);
     let mut walk = Walk {
         object: pair.old,
+        program: pair.program,
         id,
         old: Side { section: old, decoder: decoder(old), at: 0, matched: 0 },
         new: Side { section: new, decoder: decoder(new), at: 0, matched: 0 },
         is_live: false,
         next_reloc: 0,
         segments: Vec::new(),
+        checked: branches.len(),
         branches,
     };
     let text = pair.program.analysis().text(id);
@@ -71,10 +75,14 @@ pub(super) fn compare<'p>(
             walk.dead_fill(fill.range.clone());
         } else {
             let instruction = walk.old.decode();
-            if let Some((_, bytes)) = insertions.next_if(|(place, _)| place.offset == at) {
-                found.starts.extend(walk.insertion(bytes, &instruction)?.map(|start| (at, start)));
+            let patch = insertions.next_if(|(place, _)| place.offset == at).map(|(_, patch)| patch);
+            if let Some(patch) = patch.filter(|patch| !patch.before.is_empty()) {
+                found.starts.extend(walk.insertion(&patch.before, &instruction)?.map(|start| (at, start)));
             }
             walk.instruction(&instruction)?;
+        }
+        if pair.old.is_win64() && text.regions.holding(walk.old.at).is_none_or(|region| region.start == walk.old.at) {
+            walk.own_returns()?;
         }
     }
     walk.skip_filler(new.len());
@@ -113,6 +121,7 @@ impl Side<'_> {
 
 struct Walk<'p, 'b> {
     object: &'p Object<'p>,
+    program: &'p Program<'p>,
     id: SectionId,
     old: Side<'p>,
     new: Side<'p>,
@@ -121,6 +130,8 @@ struct Walk<'p, 'b> {
     next_reloc: usize,
     segments: Vec<Segment>,
     branches: &'b mut Vec<Branch>,
+    /// How many of them belong to earlier functions.
+    checked: usize,
 }
 
 impl Walk<'_, '_> {
@@ -164,8 +175,16 @@ impl Walk<'_, '_> {
             _ => {
                 let fate = |side: &Side, run| meets_trap(self.object.bitness, &side.section.data, run);
                 require!(
-                    !self.is_live || fate(&self.old, runs.0) == fate(&self.new, runs.1),
+                    !self.is_live || fate(&self.old, runs.0.clone()) == fate(&self.new, runs.1.clone()),
                     "{}: a trap comes or goes ahead of this",
+                    self.place()
+                );
+                require!(
+                    is_data
+                        || !runs.0.is_empty()
+                        || runs.1.is_empty()
+                        || !self.program.is_within_epilog(self.id.at(self.old.at)),
+                    "{}: the epilog is broken ahead of this",
                     self.place()
                 );
                 self.segments.push(Segment {
@@ -177,6 +196,40 @@ impl Walk<'_, '_> {
         }
         (self.old.at, self.new.at) = (self.old.at + old, self.new.at + new);
         (self.old.matched, self.new.matched) = (self.old.at, self.new.at);
+        Ok(())
+    }
+
+    /// Behind a function: accepts the copies of its returns that its jumps now lead to, with NOPs ahead of them.
+    fn own_returns(&mut self) -> Verdict {
+        let (old_end, new_end) = (i64::from(self.old.at), i64::from(self.new.at));
+        let is_diverted = |branch: &mut Branch| (0..old_end).contains(&branch.old) && branch.new >= new_end;
+        let mut diverted: Vec<_> = self.branches.extract_if(self.checked.., is_diverted).collect();
+        diverted.sort_by_key(|branch| branch.new);
+        let resume = self.old.at;
+        for branch in diverted {
+            self.old.at = branch.old as u32;
+            let ret = self.old.decode();
+            if ret.flow_control() != FlowControl::Return {
+                self.branches.push(branch);
+                continue;
+            }
+            let is_copy_at = |at: u32| self.new.section.data[at as usize..].starts_with(self.old.bytes(&ret));
+            let is_shared = branch.new < self.new.at.into() && is_copy_at(self.new.at.saturating_sub(ret.len() as u32));
+            if !is_shared {
+                self.skip_filler(self.new.section.len());
+                self.new.at += ret.len() as u32;
+            }
+            let copy = self.new.at - ret.len() as u32;
+            let is_same = self.new.section.data.get(copy as usize..self.new.at as usize) == Some(self.old.bytes(&ret))
+                && meets_trap(self.object.bitness, &self.new.section.data, branch.new as u32..copy) == Some(false)
+                && branch.new <= copy.into();
+            require!(
+                is_same && !self.is_live,
+                "{}: the jump reaches another target in the output",
+                self.object.show(branch.from)
+            );
+        }
+        (self.old.at, self.checked) = (resume, self.branches.len());
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use gimli::{Encoding, Expression, Operation};
 
 use super::linked::{Addresses, Linked};
-use super::{Pair, Verdict, debug, require, unwind};
+use super::{Pair, Verdict, codeview, debug, require, unwind, windows};
 use crate::bytes::Slice;
 use crate::dwo::Dwo;
 use crate::lift::text::mark;
@@ -19,6 +19,8 @@ pub(super) enum Kind {
     End,
     /// Either of those.
     Position,
+    /// An instruction's own first byte, behind any padding.
+    Byte,
     /// Where an unwind rule takes effect. It must cover any padding.
     Rule,
 }
@@ -76,6 +78,8 @@ fn read(linked: &Linked, dwos: &[Dwo]) -> Vec<Fact> {
     facts.gather(|facts| unwind::debug_frame(facts, linked));
     facts.gather(|facts| debug::units(facts, linked, dwos));
     facts.gather(|facts| debug::aranges(facts, linked));
+    facts.gather(|facts| windows::functions(facts, linked));
+    facts.gather(|facts| codeview::sections(facts, linked));
     facts.list
 }
 
@@ -94,6 +98,7 @@ pub(super) fn compare(pair: &Pair, old_dwos: &[Dwo], new_dwos: &[Dwo]) -> Verdic
                 id == other
                     && match old.kind {
                         Kind::Start => section.is_same_start(before, after),
+                        Kind::Byte => section.is_same_byte(before as u32, after as u32),
                         Kind::End => section.is_same_end(before, after),
                         Kind::Rule if !is_entry() && section.is_same_end(before, after) => true,
                         Kind::Rule => section.is_near(before, after) && (is_entry() || section.starts_data(before)),

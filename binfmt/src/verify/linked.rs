@@ -1,7 +1,7 @@
 //! An object's metadata with its relocations applied, as a linker would, so that gimli can read it.
 
-use crate::bytes::write_uint;
-use crate::model::{Object, Role, SectionId};
+use crate::bytes::{Slice, write_uint};
+use crate::model::{Object, Place, Role, SectionId};
 
 /// Undefined symbols get addresses from here on.
 const ELSEWHERE: u64 = 0x7000_0000;
@@ -10,17 +10,21 @@ const ELSEWHERE: u64 = 0x7000_0000;
 pub(super) struct Addresses {
     bases: Vec<u64>,
     code: Vec<(u64, u64, SectionId)>,
+    handler_tables: Vec<(u64, u64, SectionId)>,
 }
 
 impl Addresses {
     pub fn new(old: &Object, new: &Object) -> Self {
-        let (mut addresses, mut next) = (Self { bases: Vec::new(), code: Vec::new() }, 0x1_0000);
+        let (mut addresses, mut next) =
+            (Self { bases: Vec::new(), code: Vec::new(), handler_tables: Vec::new() }, 0x1_0000);
         for ((id, section), other) in old.all_sections().zip(&new.sections) {
             let size = u64::from(section.len().max(other.len()));
             let is_debug = matches!(section.role, Role::Dwarf(_) | Role::SplitDwarf(_) | Role::Index);
             addresses.bases.push(if is_debug { 0 } else { next });
-            if section.role == Role::Code {
-                addresses.code.push((next, size, id));
+            match section.role {
+                Role::Code => addresses.code.push((next, size, id)),
+                Role::ExceptTable | Role::UnwindInfo => addresses.handler_tables.push((next, size, id)),
+                _ => {}
             }
             // A section with no bytes in the file has symbols all the same. Its addresses come last.
             next += if is_debug { 0 } else { (size + 16).next_multiple_of(16) };
@@ -39,9 +43,13 @@ impl Addresses {
 
     /// The code section and offset of an address.
     pub fn code_at(&self, address: u64) -> Option<(SectionId, i64)> {
-        let &(base, size, id) = self.code[..self.code.partition_point(|&(base, ..)| base <= address)].last()?;
-        (address - base <= size).then_some((id, (address - base) as i64))
+        find(&self.code, address)
     }
+}
+
+fn find(sections: &[(u64, u64, SectionId)], address: u64) -> Option<(SectionId, i64)> {
+    let &(base, size, id) = sections[..sections.partition_point(|&(base, ..)| base <= address)].last()?;
+    (address - base <= size).then_some((id, (address - base) as i64))
 }
 
 pub(super) struct Linked<'l> {
@@ -70,6 +78,17 @@ impl<'l> Linked<'l> {
             data
         };
         Self { object, addresses, data: object.all_sections().map(link).collect() }
+    }
+
+    /// The place of an address in the tables that exception handlers read.
+    pub fn metadata_place(&self, address: u64) -> Option<Place> {
+        let (id, offset) = find(&self.addresses.handler_tables, address)?;
+        self.object.place(id, offset)
+    }
+
+    pub fn reader_at(&self, address: u64) -> Option<Slice<'_>> {
+        let place = self.metadata_place(address)?;
+        Some(Slice::new(&self.data[place.section.index()][place.offset as usize..], gimli::LittleEndian))
     }
 
     pub fn sections(&self, role: Role) -> impl Iterator<Item = (u64, &[u8])> {

@@ -1,7 +1,7 @@
 //! Checks that an output is its input, padded.
 //!
-//! It proves that each code section holds the same instructions and data in the same order, apart from NOPs, fill, traps
-//! and the width of jumps; that each branch, RIP-relative operand, relocation and symbol reaches the same one; and that
+//! It proves that each code section holds the same instructions and data in the same order, apart from NOPs, fill, traps,
+//! the width of jumps and returns that jumps have for themselves; that each branch, RIP-relative operand, relocation and symbol reaches the same one; and that
 //! all other sections are unchanged. [`verify`] goes on to read the unwind, exception and debug tables of both files
 //! with gimli, and compares what they say.
 //!
@@ -9,20 +9,22 @@
 //! from decoding both files. What it takes from lifting is which of the input's bytes are data, and the bases of tables.
 
 mod code;
+mod codeview;
 mod correspondence;
 mod debug;
 mod facts;
 mod linked;
 mod references;
 mod unwind;
+mod windows;
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::dwo::Dwo;
 use crate::error::Result;
+use crate::layout::Patches;
 use crate::lift::Program;
-use crate::model::{Object, Place};
+use crate::model::Object;
 use correspondence::Correspondence;
 
 /// The first way in which an output was found not to match its input.
@@ -56,12 +58,12 @@ struct Pair<'p> {
 }
 
 impl<'p> Pair<'p> {
-    fn compare(program: &'p Program, new: &'p Object, insertions: &BTreeMap<Place, &[u8]>) -> Verdict<Self> {
+    fn compare(program: &'p Program, new: &'p Object, patches: &Patches) -> Verdict<Self> {
         let mut pair = Self { program, old: program.object, new, sections: Vec::new() };
         references::same_structure(&pair)?;
         let mut branches = Vec::new();
         for (id, _) in pair.old.all_sections() {
-            let correspondence = code::compare(&pair, id, insertions, &mut branches)?;
+            let correspondence = code::compare(&pair, id, patches, &mut branches)?;
             pair.sections.push(correspondence);
         }
         references::same_symbols(&mut pair)?;
@@ -71,10 +73,10 @@ impl<'p> Pair<'p> {
     }
 }
 
-/// The check before each write: the output is the input with exactly these insertions.
-pub(crate) fn edits(program: &Program, output: &[u8], insertions: &BTreeMap<Place, &[u8]>) -> Verdict {
+/// The check before each write: the output is the input with exactly these patches.
+pub(crate) fn edits(program: &Program, output: &[u8], patches: &Patches) -> Verdict {
     let output = Object::read(output).map_err(|error| error.to_string())?;
-    Pair::compare(program, &output, insertions).map(|_| ())
+    Pair::compare(program, &output, patches).map(|_| ())
 }
 
 /// Compares an object with its rewritten form, code and metadata. Each comes with the `.dwo` files of its skeletons.
@@ -83,6 +85,6 @@ pub(crate) fn edits(program: &Program, output: &[u8], insertions: &BTreeMap<Plac
 pub fn verify(input: (&Object, &[Dwo]), output: (&Object, &[Dwo])) -> Result<Option<Difference>> {
     let program = Program::lift(input.0)?;
     let verdict =
-        Pair::compare(&program, output.0, &BTreeMap::new()).and_then(|pair| facts::compare(&pair, input.1, output.1));
+        Pair::compare(&program, output.0, &Patches::new()).and_then(|pair| facts::compare(&pair, input.1, output.1));
     Ok(verdict.err().map(Difference))
 }

@@ -40,6 +40,16 @@ pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
         );
         let Some(id) = old.section.filter(|&id| pair.old.is_code(id) && old.kind != SymbolKind::Section) else {
             let may_move = old.section.is_some_and(|id| pair.old.section(id).role.is_metadata());
+            // A COFF section's symbol holds its length, perhaps less the fill at its end.
+            if let Some(id) = old.section.filter(|_| old.kind == SymbolKind::Section && old.size > 0) {
+                let is_same = if old.size == pair.old.section(id).len().into() {
+                    new.size == pair.new.section(id).len().into()
+                } else {
+                    may_move || pair.sections[id.index()].is_near(old.size as i64, new.size as i64)
+                };
+                require!(is_same, "section {} has a wrong length in its symbol", label());
+                continue;
+            }
             require!(
                 may_move || (old.value, old.size) == (new.value, new.size),
                 "symbol {} has moved or has another size",

@@ -78,10 +78,10 @@ fn number(reader: &mut Slice, encoding: u8, pointer_size: u8) -> gimli::Result<u
     }
 }
 
-fn exception_table(facts: &mut Facts, linked: &Linked, address: u64, function: u64) -> gimli::Result<()> {
+pub(super) fn exception_table(facts: &mut Facts, linked: &Linked, address: u64, function: u64) -> gimli::Result<()> {
     facts.topic = "exception tables";
-    let holds = |&(base, data): &(u64, &[u8])| (base..base + data.len() as u64).contains(&address);
-    let Some((base, data)) = linked.sections(Role::ExceptTable).find(holds) else { return Ok(()) };
+    let Some(id) = linked.metadata_place(address).map(|place| place.section) else { return Ok(()) };
+    let (base, data) = (linked.addresses.base(id), &linked.data[id.index()]);
     let pointer_size = linked.object.pointer_size();
     let whole = Slice::new(data, LittleEndian);
     let at = |offset: u64| {

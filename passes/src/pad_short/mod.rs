@@ -3,6 +3,7 @@
 //! On in-order Atom cores, loading the return address within four cycles of the `call` stalls for about nine. One-byte
 //! NOPs fill the issue slots up to the fourth cycle instead. Long NOPs would not: each takes a single slot.
 
+mod site;
 mod stack;
 mod walk;
 
@@ -12,8 +13,6 @@ use padfn_sim::Model;
 
 use crate::pass::{Outcome, Pass};
 use crate::remark::{Remark, RemarkKind};
-
-const NOP: u8 = 0x90;
 
 /// Which paths are padded, and how far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -54,6 +53,8 @@ pub struct ShortReturn {
     pub pad_before: InstId,
     /// How many are missing.
     pub nops: u32,
+    /// What leads to `pad_before` on the paths that miss them.
+    from: Vec<InstId>,
 }
 
 impl PadShort {
@@ -62,19 +63,7 @@ impl PadShort {
     /// The places in a function that need NOPs, in the order of the code.
     pub fn short_returns(&self, function: &Function) -> Vec<ShortReturn> {
         let model = Model::atom();
-        let needs = |path: walk::Path| {
-            let pad_before = *path.instructions.last()?;
-            let slots = model.issue_width() * (self.threshold - path.cycles);
-            let nops = slots.checked_sub(self.padding_ahead(function, pad_before)).filter(|&nops| nops > 0)?;
-            Some(ShortReturn { path: path.instructions, cycles: path.cycles, pad_before, nops })
-        };
-        walk::early_loads(self, model, function).into_iter().filter_map(needs).collect()
-    }
-
-    /// The NOPs just ahead of an instruction in its block. They are padding already there.
-    fn padding_ahead(&self, function: &Function, id: InstId) -> u32 {
-        let earlier = function.ahead_in_block(id);
-        earlier.take_while(|inst| self.is_nop(inst)).count() as u32
+        site::choose(self, model, function, &walk::early_loads(self, model, function))
     }
 
     fn is_nop(&self, inst: &padfn_binfmt::Inst) -> bool {
@@ -90,8 +79,13 @@ impl Pass for PadShort {
 
     fn run(&self, function: &Function) -> Outcome {
         let mut outcome = Outcome::default();
-        for ShortReturn { cycles, pad_before, nops, .. } in self.short_returns(function) {
-            outcome.edits.push(Edit::Insert { before: pad_before, bytes: vec![NOP; nops as usize] });
+        for ShortReturn { cycles, pad_before, nops, from, .. } in self.short_returns(function) {
+            outcome.edits.push(Edit::Delay {
+                before: pad_before,
+                nops,
+                from,
+                nops_per_jump: Model::atom().issue_width(),
+            });
             let remark = Remark::new(RemarkKind::Passed, "ShortReturn", pad_before.place())
                 .text("returns after ")
                 .value("Cycles", cycles)

@@ -1,6 +1,6 @@
 //! Walks every path from a function's entry, until it has taken the threshold's cycles.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use iced_x86::{FlowControl, Mnemonic};
 use padfn_binfmt::{Function, Inst, InstId};
@@ -23,31 +23,30 @@ struct Visit {
     parent: Option<usize>,
 }
 
-/// For each load of the return address that comes too early, the path that the policy pads for.
+/// The paths on which the return address is loaded too early. Of those that join with equal cycles, one goes on.
 pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -> Vec<Path> {
     let is_llvm = pass.policy == Policy::Llvm;
     let mut visits = vec![Visit { id: function.entry(), cycles: 0, stack: Stack::AT_ENTRY, parent: None }];
     let mut joins = HashSet::new();
-    let mut chosen: BTreeMap<InstId, usize> = BTreeMap::new();
+    let mut chosen = Vec::new();
     for position in 0.. {
         let Some(&Visit { id, cycles, stack, .. }) = visits.get(position) else { break };
         let Some(inst) = function.instruction(id).filter(|_| cycles < pass.threshold) else { continue };
         if inst.decoded().mnemonic() == Mnemonic::Ret || !is_llvm && stack.is_return_address_read_by(&inst) {
-            let known = chosen.entry(id).or_insert(position);
-            if if is_llvm { cycles > visits[*known].cycles } else { cycles < visits[*known].cycles } {
-                *known = position;
-            }
+            chosen.push(position);
             continue;
         }
-        let Some(cycles) =
-            latency(pass, model, &inst).map(|latency| cycles + latency).filter(|&cycles| cycles < pass.threshold)
+        let Some(cycles) = latency(pass, model, function, &inst)
+            .map(|latency| cycles + latency)
+            .filter(|&cycles| cycles < pass.threshold)
         else {
             continue;
         };
-        let (next, stack) = (function.next(&inst), stack.after(&inst));
+        let next = function.next(&inst).filter(|_| !calls_next(function, &inst));
+        let stack = stack.after(&inst);
         let jumps_behind = if is_llvm { jumps_in_block(model, function, &inst) } else { 0 };
         for id in function.targets(&inst) {
-            if !function.is_cold(id) && joins.insert((id, cycles + jumps_behind, stack)) {
+            if !function.is_cold(id) && joins.insert((inst.id(), id, cycles + jumps_behind, stack)) {
                 visits.push(Visit { id, cycles: cycles + jumps_behind, stack, parent: Some(position) });
             }
         }
@@ -62,13 +61,19 @@ pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -
         instructions.reverse();
         Path { instructions, cycles: visits[last].cycles }
     };
-    chosen.into_values().map(path).collect()
+    chosen.into_iter().map(path).collect()
+}
+
+/// Whether this is the `call 1f` of `call 1f; 1: pop`.
+fn calls_next(function: &Function, inst: &Inst) -> bool {
+    inst.decoded().is_call_near() && !function.targets(inst).is_empty()
 }
 
 /// `None` if the path ends here: a callee takes the time, or the instruction is not one of Atom's.
-fn latency(pass: &PadShort, model: &Model, inst: &Inst) -> Option<u32> {
+fn latency(pass: &PadShort, model: &Model, function: &Function, inst: &Inst) -> Option<u32> {
     let is_call = matches!(inst.decoded().flow_control(), FlowControl::Call | FlowControl::IndirectCall);
-    if pass.is_nop(inst) {
+    // To LLVM, that call and its pop are one instruction.
+    if pass.is_nop(inst) || pass.policy == Policy::Llvm && calls_next(function, inst) {
         return Some(0);
     }
     model.latency(inst.decoded()).filter(|_| !is_call || pass.policy == Policy::Llvm).map(|latency| latency.max(1))

@@ -1,0 +1,77 @@
+//! The data of Win64 exception handlers. Only the handler's name tells its format.
+
+use std::ops::Range;
+
+use super::{Scan, fh4, lsda};
+use crate::bytes::Cursor;
+use crate::error::Result;
+use crate::model::{Object, Place};
+
+const SCOPE_SIZE: u64 = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Handler {
+    /// Its data says only where the stack cookie is.
+    Cookie,
+    /// C's `__try`: a count, and then for each scope its start, its end, its filter and its target, all relocated.
+    Scopes,
+    /// C++ in its third format, which names all code by relocations.
+    Fh3,
+    Fh4,
+    /// GCC's table, as in ELF.
+    Lsda,
+}
+
+impl Handler {
+    /// The handler that the relocation at `field` names.
+    pub fn at(object: &Object, field: Place) -> Option<Self> {
+        let name = object.symbol_of(object.section(field.section).reloc_at(field.offset)?).name;
+        Some(match name {
+            b"__GSHandlerCheck" => Self::Cookie,
+            b"__C_specific_handler" | b"__C_specific_handler_noexcept" | b"__GSHandlerCheck_SEH" => Self::Scopes,
+            b"__CxxFrameHandler3" | b"__GSHandlerCheck_EH" => Self::Fh3,
+            b"__CxxFrameHandler4" | b"__GSHandlerCheck_EH4" => Self::Fh4,
+            b"rust_eh_personality" => Self::Lsda,
+            _ if name.ends_with(b"_personality_seh0") => Self::Lsda,
+            _ => return None,
+        })
+    }
+}
+
+/// Where each entry of a scope table stands.
+fn scopes(object: &Object, table: Place) -> Result<impl Iterator<Item = Place> + use<>> {
+    let mut cursor = Cursor::new(&object.section(table.section).data, table.offset)?;
+    let count = cursor.uint(4)?;
+    cursor.take(count * SCOPE_SIZE)?;
+    Ok((0..count).map(move |nth| table.plus(4 + nth * SCOPE_SIZE)))
+}
+
+pub(super) fn call_sites(object: &Object, field: Place, function: Place) -> Result<Vec<(Range<u32>, Place)>> {
+    let data = field.plus(4);
+    let site = |scope: Place| {
+        let pad = object.rva(scope.plus(12)).filter(|pad| object.is_code(pad.section))?;
+        Some((object.rva(scope)?.offset..object.rva(scope.plus(4))?.offset, pad))
+    };
+    let mut sites = match Handler::at(object, field) {
+        Some(Handler::Lsda) => lsda::read(object, data)?.map_or_else(Vec::new, |table| table.call_sites(function)),
+        Some(Handler::Scopes) => scopes(object, data)?.filter_map(site).collect(),
+        _ => Vec::new(),
+    };
+    sites.sort_by_key(|(range, _)| range.start);
+    Ok(sites)
+}
+
+/// Describes the data of the handler that `field` names. False if it cannot be followed.
+pub(super) fn describe(scan: &mut Scan, field: Place, function: Place, end: u32) -> Result<bool> {
+    let (object, data) = (scan.object, field.plus(4));
+    match Handler::at(object, field) {
+        None => Ok(false),
+        Some(Handler::Cookie | Handler::Fh3) => Ok(true),
+        Some(Handler::Scopes) => {
+            scan.found.ends.extend(scopes(object, data)?.map(|scope| scope.plus(4)));
+            Ok(true)
+        }
+        Some(Handler::Fh4) => Ok(fh4::describe(scan, data, function)?.is_some()),
+        Some(Handler::Lsda) => lsda::describe(scan, data, function, end),
+    }
+}

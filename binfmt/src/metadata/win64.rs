@@ -1,0 +1,176 @@
+//! Win64 unwind data.
+//!
+//! `.pdata` holds a range and a pointer for each function that has a frame. The pointer leads to unwind information in
+//! `.xdata`: the prolog's length, a code for each of its steps with the offset at which that step is done, and then either
+//! a handler with its data or the entry of an earlier range to go on with. Version 2 also lists the epilogs, by their
+//! distance from the range's end. In version 1 Windows knows an epilog only by its bytes.
+
+use super::{Form, Frame, Point, Scan, handler};
+use crate::Reason;
+use crate::bytes::Cursor;
+use crate::error::{Error, Result, damaged};
+use crate::model::{Object, Place, Role};
+
+pub(crate) const ENTRY_SIZE: u32 = 12;
+const HAS_HANDLER: u8 = 3;
+const IS_CHAINED: u8 = 4;
+/// Windows gives up on a longer chain.
+const CHAIN_LIMIT: usize = 32;
+
+mod op {
+    pub const PUSH: u8 = 0;
+    pub const ALLOC_LARGE: u8 = 1;
+    pub const ALLOC_SMALL: u8 = 2;
+    pub const SET_FRAME: u8 = 3;
+    pub const SAVE: u8 = 4;
+    pub const SAVE_FAR: u8 = 5;
+    pub const EPILOG: u8 = 6;
+    pub const SAVE_XMM: u8 = 8;
+    pub const SAVE_XMM_FAR: u8 = 9;
+    pub const MACHINE_FRAME: u8 = 10;
+}
+
+/// One entry of `.pdata`, with its unwind information.
+pub(crate) struct Entry {
+    pub field: Place,
+    pub start: Place,
+    pub end: u32,
+    /// `None` if it is of a kind that padfn does not follow.
+    pub info: Option<Info>,
+}
+
+pub(crate) struct Info {
+    at: Place,
+    prolog_size: u8,
+    /// Where each code stands, its offset and its operation.
+    steps: Vec<(u32, u8, u8)>,
+    /// Where each record stands, and its distance from the range's end.
+    epilogs: Vec<(u32, u16)>,
+    /// The field that names the handler, which its data follows.
+    pub handler: Option<Place>,
+    /// The entry to go on with.
+    parent: Option<Place>,
+}
+
+impl Info {
+    fn read(object: &Object, at: Place) -> Result<Option<Self>> {
+        let mut cursor = Cursor::new(&object.section(at.section).data, at.offset)?;
+        let (head, prolog_size, count, _) = (cursor.u8()?, cursor.u8()?, cursor.u8()?, cursor.u8()?);
+        let (version, flags) = (head & 7, head >> 3);
+        if !matches!(version, 1 | 2) {
+            return Ok(None);
+        }
+        let mut codes = cursor.take(2 * u64::from(count))?;
+        let tail = at.section.at(cursor.offset() + 2 * u32::from(count % 2));
+        let (mut steps, mut epilogs, mut lists_epilogs) = (Vec::new(), Vec::new(), false);
+        while !codes.is_empty() {
+            let (field, offset, operation) = (codes.offset(), codes.u8()?, codes.u8()?);
+            let operands = match (operation & 0xf, operation >> 4) {
+                (op::EPILOG, high) if version == 2 => {
+                    // The first record holds the size that all epilogs have.
+                    if std::mem::replace(&mut lists_epilogs, true) {
+                        epilogs.push((field, u16::from(high) << 8 | u16::from(offset)));
+                    }
+                    continue;
+                }
+                (op::PUSH | op::ALLOC_SMALL | op::SET_FRAME | op::MACHINE_FRAME, _) => 0,
+                (op::ALLOC_LARGE, 0) | (op::SAVE | op::SAVE_XMM, _) => 2,
+                (op::ALLOC_LARGE | op::SAVE_FAR | op::SAVE_XMM_FAR, _) => 4,
+                _ => return Ok(None),
+            };
+            codes.take(operands)?;
+            steps.push((field, offset, operation & 0xf));
+        }
+        let parent = (flags & IS_CHAINED != 0).then_some(tail);
+        let handler = (flags & HAS_HANDLER != 0 && parent.is_none()).then_some(tail);
+        Ok(Some(Self { at, prolog_size, steps, epilogs, handler, parent }))
+    }
+
+    /// The offset from which on this range's own codes say that the stack pointer has moved.
+    fn first_frame_step(&self) -> Option<u8> {
+        let moves = |operation| !matches!(operation, op::SAVE | op::SAVE_FAR | op::SAVE_XMM | op::SAVE_XMM_FAR);
+        self.steps.iter().filter(|step| moves(step.2)).map(|step| step.1).min()
+    }
+}
+
+impl Entry {
+    /// `None` if the function was discarded.
+    fn read(object: &Object, field: Place) -> Result<Option<Self>> {
+        let Some(start) = object.rva(field).filter(|start| object.is_code(start.section)) else { return Ok(None) };
+        let end = object.rva_from(field.plus(4), start).filter(|end| end.offset >= start.offset);
+        let end = end.ok_or_else(|| damaged!("the range at {:#x} ends outside its code", field.offset))?.offset;
+        // An odd pointer names another entry instead.
+        let info = object.rva(field.plus(8)).filter(|info| info.offset % 2 == 0);
+        let info = info.map(|info| Info::read(object, info)).transpose()?.flatten();
+        Ok(Some(Self { field, start, end, info }))
+    }
+
+    /// The unwind information of the ranges that this one continues, nearest first.
+    pub fn ancestors(&self, object: &Object) -> impl Iterator<Item = Info> {
+        let parent = |info: &Info| Self::read(object, info.parent?).ok()??.info;
+        std::iter::successors(self.info.as_ref().and_then(parent), parent).take(CHAIN_LIMIT)
+    }
+
+    fn frame(&self, object: &Object) -> Result<Frame> {
+        let info = self.info.as_ref();
+        let is_inherited = info.is_none() || self.ancestors(object).any(|info| info.first_frame_step().is_some());
+        let first_step = if is_inherited { Some(0) } else { info.and_then(Info::first_frame_step) };
+        let continues = info.is_some_and(|info| info.parent.is_some());
+        let call_sites = info.and_then(|info| info.handler).map(|field| handler::call_sites(object, field, self.start));
+        Ok(Frame {
+            starts_function: !continues,
+            continues,
+            framed_from: first_step.map(|step| self.start.offset + u32::from(step)),
+            call_sites: call_sites.transpose()?.unwrap_or_default(),
+            ..Frame::new(self.start, self.end)
+        })
+    }
+}
+
+pub(crate) fn each_entry(object: &Object, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    for (id, table) in object.sections_with(Role::FunctionTable) {
+        for at in (0..table.len() / ENTRY_SIZE).map(|nth| nth * ENTRY_SIZE) {
+            let outcome = Entry::read(object, id.at(at)).and_then(|entry| entry.map_or(Ok(()), &mut visit));
+            outcome.map_err(|error: Error| error.within(object.show(id.at(at))))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn frames(object: &Object, frames: &mut Vec<Frame>) -> Result<()> {
+    each_entry(object, |entry| {
+        frames.push(entry.frame(object)?);
+        Ok(())
+    })
+}
+
+pub(super) fn describe(scan: &mut Scan) -> Result<()> {
+    let object = scan.object;
+    each_entry(object, |entry| {
+        let (start, end) = (Point::start(entry.start), entry.end);
+        if end > entry.start.offset {
+            scan.found.ends.push(entry.field.plus(4));
+        }
+        let info = entry.info.filter(|info| object.section(info.at.section).role != Role::Code);
+        let Some(info) = info else {
+            scan.pin(entry.start.section, entry.start.offset..end, Reason::UnwindInfo);
+            return Ok(());
+        };
+        let host = info.at.section;
+        scan.found.ends.extend(info.parent.map(|parent| parent.plus(4)));
+        let offsets = info.steps.iter().map(|&(field, offset, _)| (field, offset));
+        for (field, offset) in offsets.chain([(info.at.offset + 1, info.prolog_size)]) {
+            scan.shared_length(host, field..field + 1, Form::Fixed, start, start.range_end(offset.into()));
+        }
+        for &(field, distance) in info.epilogs.iter().filter(|(_, distance)| *distance > 0) {
+            // What is inserted ahead of an epilog is no part of it, so the distance is taken from behind its first byte.
+            let behind_first = Point::end(entry.start.section.at((end + 1).saturating_sub(distance.into())));
+            let range_end = Point::end(entry.start.section.at(end));
+            scan.shared_length(host, field..field + 2, Form::EpilogOffset, behind_first, range_end);
+        }
+        if !info.handler.map_or(Ok(true), |field| handler::describe(scan, field, entry.start, end))? {
+            scan.pin_function(entry.start, end, Reason::UnwindInfo);
+        }
+        Ok(())
+    })
+}
