@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use clap::ArgGroup;
 use clap::builder::PossibleValuesParser;
-use clap::{ArgGroup, ValueEnum};
-use padfn_passes::{Filter, PASS_NAMES, PassOptions, Pipeline, Policy, pass_named};
+use padfn_passes::{PASS_NAMES, PassOptions, Pipeline, pass_named};
 use rayon::prelude::*;
 
 use super::Status;
+use super::options::{Padding, Selection};
+use super::reports::Reports;
 use super::threads::Threads;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, OutputFile};
+use crate::rewrite::{self, Part};
 use crate::summary::{self, Summary};
-use crate::{rewrite, terminal};
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("destination").required(true))]
@@ -33,18 +36,10 @@ pub(super) struct Args {
     /// The passes to run, in order
     #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "pad-short", value_parser = PossibleValuesParser::new(PASS_NAMES))]
     passes: Vec<String>,
-    /// Which paths pad-short pads for
-    #[arg(long, value_enum, default_value_t = PolicyName::Shortest)]
-    policy: PolicyName,
-    /// The cycles that pad-short puts between a function's entry and its return
-    #[arg(long, value_name = "CYCLES", default_value_t = PassOptions::default().pad_short.threshold, value_parser = clap::value_parser!(u32).range(0..=32))]
-    threshold: u32,
-    /// Edit only the functions with a symbol that matches (may be repeated)
-    #[arg(long, value_name = "GLOB")]
-    only: Vec<String>,
-    /// Edit no function with a symbol that matches (may be repeated)
-    #[arg(long, value_name = "GLOB")]
-    skip: Vec<String>,
+    #[command(flatten)]
+    padding: Padding,
+    #[command(flatten)]
+    selection: Selection,
     /// Print what changed, and which functions were left alone and why
     #[arg(long)]
     stats: bool,
@@ -52,27 +47,17 @@ pub(super) struct Args {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
+    reports: Reports,
+    #[command(flatten)]
     threads: Threads,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum PolicyName {
-    /// The shortest path to each return, so that none stalls
-    Shortest,
-    /// As LLVM's pass does, faults included
-    Llvm,
 }
 
 impl Args {
     fn pipeline(&self) -> Result<Pipeline> {
         let mut options = PassOptions::default();
-        options.pad_short.threshold = self.threshold;
-        options.pad_short.policy = match self.policy {
-            PolicyName::Shortest => Policy::Shortest,
-            PolicyName::Llvm => Policy::Llvm,
-        };
+        options.pad_short = self.padding.pass();
         let passes = self.passes.iter().filter_map(|name| pass_named(name, &options)).collect();
-        Ok(Pipeline::new(passes, Filter::new(&self.only, &self.skip).map_err(Error)?))
+        Ok(Pipeline::new(passes, self.selection.filter()?))
     }
 
     /// The output of each input.
@@ -101,20 +86,22 @@ impl Args {
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     let (pipeline, outputs) = (args.pipeline()?, args.outputs()?);
+    args.reports.check(args.inputs.iter().chain(&outputs))?;
     args.threads.start(&args.inputs)?;
     let jobs = args.inputs.par_iter().zip(&outputs);
-    let outcomes: Vec<_> = jobs.map(|(input, output)| rewrite_file(input, output, &pipeline, args.strict)).collect();
+    let outcomes: Vec<_> = jobs.map(|(input, output)| rewrite_file(input, output, &pipeline, args)).collect();
 
     let mut status = Status::Clean;
-    let mut summaries = Vec::new();
+    let (mut summaries, mut all_parts) = (Vec::new(), Vec::new());
     for outcome in outcomes {
         match outcome {
-            Ok(summary) => {
+            Ok((summary, parts)) => {
                 let fails = args.strict && summary.is_incomplete;
                 let ending = if fails { "; nothing written (--strict)" } else { "" };
                 summary.notes.iter().for_each(|note| terminal::note(format_args!("{note}{ending}")));
                 status = status.max(if fails { Status::Findings } else { Status::Clean });
                 summaries.push(summary);
+                all_parts.extend(parts);
             }
             Err(error) => {
                 terminal::note(error);
@@ -125,19 +112,22 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     if args.stats && !summaries.is_empty() {
         terminal::print(&summary::statistics(&summaries))?;
     }
+    if !summaries.is_empty() {
+        args.reports.write(&args.passes, all_parts)?;
+    }
     Ok(status)
 }
 
-fn rewrite_file(input: &Path, output: &Path, pipeline: &Pipeline, strict: bool) -> Result<Summary> {
+fn rewrite_file(input: &Path, output: &Path, pipeline: &Pipeline, args: &Args) -> Result<(Summary, Vec<Part>)> {
     let file = files::read(input)?;
-    let product = rewrite::file(&file.bytes, input, output, pipeline)?;
+    let product = rewrite::file(&file.bytes, input, output, pipeline, args.reports.wanted())?;
     let summary = Summary::new(input, &product.parts);
-    let is_withheld = strict && summary.is_incomplete;
+    let is_withheld = args.strict && summary.is_incomplete;
     if !is_withheld && (product.pieces.is_some() || !files::is_same_file(input, output)) {
         let mut outputs = product.companions;
         let pieces = product.pieces.unwrap_or_else(|| vec![file.bytes.as_slice().into()]);
         outputs.push(OutputFile { path: output.to_owned(), pieces });
         files::write(&outputs, &file.permissions)?;
     }
-    Ok(summary)
+    Ok((summary, product.parts))
 }

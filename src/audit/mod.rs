@@ -1,0 +1,232 @@
+//! Finds the short returns of files, and asks layout which of them it could pad.
+
+pub(crate) mod baseline;
+pub(crate) mod sarif;
+pub(crate) mod text;
+
+use std::collections::HashMap;
+
+use padfn_binfmt::source::{Lines, demangle};
+use padfn_binfmt::{Function, Object, Program};
+use padfn_passes::{Filter, PadShort, Pipeline, ShortReturn};
+use serde::Serialize;
+
+use crate::dwo;
+use crate::error::Source;
+use crate::location::Location;
+use crate::survey::{Origin, Survey};
+
+/// The version of the JSON form, which is also that of baselines.
+const VERSION: u32 = 1;
+
+/// An audit of some files. This is its JSON form too.
+#[derive(Serialize)]
+pub(crate) struct Audit {
+    version: u32,
+    pub threshold: u32,
+    pub summary: Summary,
+    pub findings: Vec<Finding>,
+    pub unanalysed: Vec<Gap>,
+    pub errors: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Summary {
+    pub objects: usize,
+    pub functions: usize,
+    pub short_functions: usize,
+    pub findings: usize,
+    pub fixable: usize,
+    /// Those of the findings that the baseline has.
+    pub known: usize,
+}
+
+/// One short return.
+#[derive(Serialize)]
+pub(crate) struct Finding {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub function: String,
+    pub symbol: String,
+    pub section: String,
+    pub address: u64,
+    pub source: Option<Location>,
+    pub cycles: u32,
+    pub nops: u32,
+    pub path: Vec<Step>,
+    pub fixable: bool,
+    pub reason: Option<Cause>,
+    pub fingerprint: String,
+    /// Whether the baseline has it, if there is one.
+    pub known: Option<bool>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Step {
+    pub address: u64,
+    pub text: String,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct Cause {
+    pub code: &'static str,
+    pub message: String,
+}
+
+/// Code that could not be analysed: a whole object, or a stretch of one.
+#[derive(Serialize)]
+pub(crate) struct Gap {
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub section: Option<String>,
+    pub address: Option<u64>,
+    pub size: Option<u32>,
+    pub reason: Cause,
+}
+
+/// The audit of one object.
+pub(crate) struct Part {
+    functions: usize,
+    short_functions: usize,
+    findings: Vec<Finding>,
+    gaps: Vec<Gap>,
+}
+
+pub(crate) struct Auditor {
+    pass: PadShort,
+    pipeline: Pipeline,
+}
+
+impl Auditor {
+    pub fn new(pass: PadShort, filter: Filter) -> Self {
+        Self { pipeline: Pipeline::new(vec![Box::new(pass.clone())], filter), pass }
+    }
+
+    pub fn examine(&self, object: &Object, source: Source) -> padfn_binfmt::Result<Part> {
+        let program = Program::lift(object)?;
+        let mut functions = program.functions();
+        let short = self.pipeline.run(&mut functions)?.functions;
+        let refusals = if short.is_empty() { HashMap::new() } else { refusals(object, &program, &functions, source)? };
+        let (origin, lines) = (Origin::from(source), (!short.is_empty()).then(|| Lines::new(object)));
+        let mut findings = Vec::new();
+        for index in short.iter().map(|function| function.index) {
+            let (function, reason) = (functions[index].unedited(), refusals.get(&index));
+            let returns = self.pass.short_returns(&function);
+            findings.extend(
+                returns.iter().filter_map(|short| Finding::new(&origin, &function, short, lines.as_ref()?, reason)),
+            );
+        }
+        let gap = |piece: padfn_binfmt::Unanalysed| Gap {
+            origin: origin.clone(),
+            address: Some(object.address(piece.start)),
+            size: Some(piece.size),
+            section: Some(piece.section),
+            reason: match piece.is_undecodable {
+                true => Cause { code: "undecodable", message: "code that cannot be decoded".into() },
+                false => Cause { code: "unreached", message: "code that belongs to no known function".into() },
+            },
+        };
+        let gaps = program.unanalysed().into_iter().map(gap).collect();
+        Ok(Part { functions: functions.len(), short_functions: short.len(), findings, gaps })
+    }
+
+    pub fn gather(&self, survey: Survey<Part>) -> Audit {
+        let mut summary = Summary { objects: survey.objects.len(), ..Summary::default() };
+        let (mut findings, mut unanalysed) = (Vec::new(), Vec::new());
+        for part in survey.objects {
+            summary.functions += part.functions;
+            summary.short_functions += part.short_functions;
+            findings.extend(part.findings);
+            unanalysed.extend(part.gaps);
+        }
+        summary.findings = findings.len();
+        summary.fixable = findings.iter().filter(|finding| finding.fixable).count();
+        unanalysed.extend(survey.skipped.into_iter().map(|(origin, message)| Gap {
+            origin,
+            section: None,
+            address: None,
+            size: None,
+            reason: Cause { code: "unsupported", message },
+        }));
+        let errors = survey.errors.iter().map(ToString::to_string).collect();
+        Audit { version: VERSION, threshold: self.pass.threshold, summary, findings, unanalysed, errors }
+    }
+}
+
+/// Why a rewrite would leave functions alone, by their positions.
+fn refusals(
+    object: &Object,
+    program: &Program,
+    functions: &[Function],
+    source: Source,
+) -> padfn_binfmt::Result<HashMap<usize, Cause>> {
+    match program.rewrite(functions, &dwo::load(object, source.path)?) {
+        Ok(rewritten) => Ok((rewritten.refused.into_iter())
+            .map(|(index, reason)| (index, Cause { code: reason.code(), message: reason.to_string() }))
+            .collect()),
+        Err(padfn_binfmt::Error::Unsupported(message)) => {
+            let edited = (0..functions.len()).filter(|&index| functions[index].is_edited());
+            Ok(edited.map(|index| (index, Cause { code: "unsupported", message: message.clone() })).collect())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+impl Finding {
+    fn new(
+        origin: &Origin,
+        function: &Function,
+        short: &ShortReturn,
+        lines: &Lines,
+        reason: Option<&Cause>,
+    ) -> Option<Self> {
+        let path: Vec<_> = short.path.iter().filter_map(|&id| function.instruction(id)).collect();
+        let (load, symbol) = (path.last()?.id(), function.name());
+        Some(Self {
+            origin: origin.clone(),
+            function: demangle(&symbol).into(),
+            symbol: symbol.into(),
+            section: function.section_name().into(),
+            address: function.address(load),
+            source: Location::near(lines, function, load.place()),
+            cycles: short.cycles,
+            nops: short.nops,
+            path: path
+                .iter()
+                .map(|inst| Step { address: function.address(inst.id()), text: function.text(inst) })
+                .collect(),
+            fixable: reason.is_none(),
+            reason: reason.cloned(),
+            fingerprint: baseline::fingerprint(function, &path),
+            known: None,
+        })
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.known != Some(true)
+    }
+
+    /// What is wrong, and what padfn can do about it.
+    fn verdict(&self, threshold: u32) -> (String, String) {
+        let remedy = match &self.reason {
+            None => format!("fixable with {}", crate::terminal::count(self.nops, "NOP")),
+            Some(Cause { code, message }) => format!("not fixable: {message} [{code}]"),
+        };
+        (format!("returns after {} of {threshold} cycles", self.cycles), remedy)
+    }
+}
+
+impl Gap {
+    fn describe(&self) -> String {
+        match (&self.section, self.address, self.size) {
+            (Some(section), Some(address), Some(size)) => {
+                format!(
+                    "{} at {address:#x} in {section}: {}",
+                    crate::terminal::count(size, "byte"),
+                    self.reason.message
+                )
+            }
+            _ => self.reason.message.clone(),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! An audit for people.
+
+use std::fmt::Write;
+
+use super::{Audit, Summary};
+use crate::terminal::{Palette, Tone, count, printable};
+
+pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
+    let mut text = String::new();
+    for finding in audit.findings.iter().filter(|finding| finding.is_new()) {
+        let (fault, remedy) = finding.verdict(audit.threshold);
+        let line = finding.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
+        _ = writeln!(
+            text,
+            "{}: {} at {:#x}{}: {fault}; {}",
+            printable(&finding.origin.to_string()),
+            palette.paint(Tone::Strong, &finding.function),
+            finding.address,
+            printable(&line),
+            palette.paint(if finding.fixable { Tone::Warning } else { Tone::Bad }, remedy),
+        );
+        for step in &finding.path {
+            let address = palette.paint(Tone::Faint, format!("{:>10x}", step.address));
+            _ = writeln!(text, "{address}  {}", printable(&step.text));
+        }
+    }
+    for gap in &audit.unanalysed {
+        let (origin, label) = (printable(&gap.origin.to_string()), palette.paint(Tone::Warning, "not analysed"));
+        _ = writeln!(text, "{origin}: {label}: {} [{}]", printable(&gap.describe()), gap.reason.code);
+    }
+    let is_clean = audit.summary.findings == audit.summary.known && audit.errors.is_empty();
+    _ = writeln!(text, "{}", palette.paint(if is_clean { Tone::Good } else { Tone::Strong }, summary(audit)));
+    text
+}
+
+fn summary(audit: &Audit) -> String {
+    let Summary { functions, short_functions, findings, fixable, known, .. } = audit.summary;
+    let functions = count(functions, "function");
+    let mut line = match findings {
+        0 => format!("no short returns in {functions}"),
+        _ => format!("{} in {short_functions} of {functions}, {fixable} fixable", count(findings, "short return")),
+    };
+    if audit.findings.iter().any(|finding| finding.known.is_some()) {
+        _ = write!(line, "; {} new, {known} in the baseline", findings - known);
+    }
+    if !audit.unanalysed.is_empty() {
+        _ = write!(line, "; {} not analysed", count(audit.unanalysed.len(), "part"));
+    }
+    if !audit.errors.is_empty() {
+        _ = write!(line, "; {}", count(audit.errors.len(), "error"));
+    }
+    line
+}

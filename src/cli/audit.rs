@@ -1,0 +1,67 @@
+//! `padfn audit IN...`.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use super::Status;
+use super::options::{Padding, Selection};
+use super::threads::Threads;
+use crate::audit::baseline::Baseline;
+use crate::audit::{Auditor, Finding, sarif, text};
+use crate::error::Result;
+use crate::survey::{Files, Survey};
+use crate::terminal::Palette;
+use crate::{documents, terminal};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Objects, archives, programs, libraries, or folders of them
+    #[arg(value_name = "IN", required = true)]
+    inputs: Vec<PathBuf>,
+    /// What to print
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Fail only on findings that this earlier output of `--format json` lacks
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Exit 1 if any code could not be analysed
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    padding: Padding,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    threads: Threads,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Sarif,
+}
+
+pub(super) fn run(args: &Args) -> Result<Status> {
+    let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
+    let auditor = Auditor::new(args.padding.pass(), args.selection.filter()?);
+    let files = Files::find(&args.inputs);
+    args.threads.start(&files.list)?;
+    let survey = Survey::run(files, |object, source| auditor.examine(object, source))?;
+    let mut audit = auditor.gather(survey);
+    if let Some(baseline) = baseline {
+        baseline.apply(&mut audit);
+    }
+    audit.errors.iter().for_each(terminal::note);
+    terminal::print(&match args.format {
+        Format::Text if audit.summary.objects == 0 && audit.unanalysed.is_empty() && !audit.errors.is_empty() => {
+            String::new()
+        }
+        Format::Text => text::render(&audit, Palette::stdout()),
+        Format::Json => documents::json(&audit),
+        Format::Sarif => documents::json(&sarif::log(&audit, args.strict)),
+    })?;
+    let fails = audit.findings.iter().any(Finding::is_new) || args.strict && !audit.unanalysed.is_empty();
+    Ok(Status::of(!audit.errors.is_empty(), fails))
+}

@@ -1,0 +1,144 @@
+//! The results of the `counters` pass as a table: choosing, sorting, comparing and limiting.
+
+pub(crate) mod render;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use padfn_binfmt::source::demangle;
+use padfn_binfmt::{Object, Program};
+use padfn_passes::{Counters, Pipeline, Remark};
+
+use crate::error::Source;
+use crate::identity::lasting_name;
+use crate::survey::Origin;
+
+/// The counter of this name.
+pub(crate) fn named(text: &str) -> Result<&'static str, String> {
+    let wanted = text.trim().to_lowercase().replace(['-', '.'], "_");
+    let all = || Counters::NAMES.iter().copied().chain(Counters::extensions());
+    all().find(|name| *name == wanted).ok_or_else(|| {
+        let nearest = all().min_by_key(|name| strsim::damerau_levenshtein(name, &wanted)).unwrap_or_default();
+        format!(
+            "no such counter; the nearest is `{nearest}`. There are {}, and the extensions",
+            Counters::NAMES.join(", ")
+        )
+    })
+}
+
+/// The counters that are not zero. In a comparison they are differences.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Counts(BTreeMap<&'static str, i64>);
+
+impl Counts {
+    pub fn get(&self, name: &str) -> i64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, name: &'static str, amount: i64) {
+        let sum = self.get(name) + amount;
+        _ = if sum == 0 { self.0.remove(name) } else { self.0.insert(name, sum) };
+    }
+
+    pub fn add_remark(&mut self, remark: &Remark) {
+        remark.counts.iter().for_each(|&(name, amount)| self.add(name, amount as i64));
+    }
+
+    fn minus(mut self, other: &Self) -> Self {
+        other.0.iter().for_each(|(name, amount)| self.add(name, -amount));
+        self
+    }
+
+    fn extensions(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        self.0.iter().filter(|(name, _)| !Counters::NAMES.contains(name)).map(|(&name, &amount)| (name, amount))
+    }
+}
+
+/// One function.
+pub(crate) struct Row {
+    pub origin: Origin,
+    pub symbol: String,
+    has_symbol: bool,
+    address: u64,
+    pub counts: Counts,
+    /// Only in a comparison.
+    change: Option<Change>,
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Added,
+    Removed,
+    Changed,
+}
+
+impl Row {
+    pub fn name(&self) -> String {
+        demangle(&self.symbol).into()
+    }
+
+    /// A function with no symbol is only known again if its counters are the same.
+    fn identity(&self) -> String {
+        if self.has_symbol { lasting_name(&self.symbol) } else { format!("{:?}", self.counts) }
+    }
+}
+
+pub(crate) fn examine(pipeline: &Pipeline, object: &Object, source: Source) -> padfn_binfmt::Result<Vec<Row>> {
+    let program = Program::lift(object)?;
+    let mut functions = program.functions();
+    let row = |found: padfn_passes::FunctionRemarks, function: &padfn_binfmt::Function| {
+        let mut counts = Counts::default();
+        found.remarks.iter().for_each(|remark| counts.add_remark(remark));
+        let (address, has_symbol) = (function.address(function.entry()), function.names().next().is_some());
+        Row { origin: source.into(), symbol: found.name, has_symbol, address, counts, change: None }
+    };
+    let findings = pipeline.run(&mut functions)?.functions.into_iter();
+    Ok(findings.map(|found| (&functions[found.index], found)).map(|(function, found)| row(found, function)).collect())
+}
+
+pub(crate) struct Table {
+    pub rows: Vec<Row>,
+    pub total: Counts,
+    /// In a comparison, the old total and the new.
+    sides: Option<[Counts; 2]>,
+}
+
+impl Table {
+    pub fn new(rows: Vec<Row>) -> Self {
+        let mut total = Counts::default();
+        rows.iter().flat_map(|row| &row.counts.0).for_each(|(name, &amount)| total.add(name, amount));
+        Self { rows, total, sides: None }
+    }
+
+    /// The functions whose counters differ, with the differences.
+    pub fn compare(old: Self, new: Self) -> Self {
+        let mut earlier: Vec<_> = old.rows.into_iter().map(Some).collect();
+        let mut partners: Vec<Option<Row>> = new.rows.iter().map(|_| None).collect();
+        // Static functions share names, so those of one archive member pair off first.
+        for by_member in [true, false] {
+            let key = |row: &Row| (row.origin.member.clone().filter(|_| by_member), row.identity());
+            let mut waiting: HashMap<_, VecDeque<&mut Option<Row>>> = HashMap::new();
+            for slot in &mut earlier {
+                if let Some(key) = slot.as_ref().map(key) {
+                    waiting.entry(key).or_default().push_back(slot);
+                }
+            }
+            for (row, partner) in new.rows.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
+                *partner = waiting.get_mut(&key(row)).and_then(|queue| queue.pop_front()?.take());
+            }
+        }
+        let present = new.rows.into_iter().zip(partners).map(|(row, partner)| match partner {
+            Some(old) => Row { counts: row.counts.minus(&old.counts), change: Some(Change::Changed), ..row },
+            None => Row { change: Some(Change::Added), ..row },
+        });
+        let removed =
+            |row: Row| Row { counts: Counts::default().minus(&row.counts), change: Some(Change::Removed), ..row };
+        let rows = present.chain(earlier.into_iter().flatten().map(removed)).filter(|row| !row.counts.0.is_empty());
+        Self { rows: rows.collect(), total: new.total.clone().minus(&old.total), sides: Some([old.total, new.total]) }
+    }
+
+    /// The greatest first, whatever its sign.
+    pub fn sort(&mut self, counter: &str) {
+        self.rows.sort_by_key(|row| Reverse(row.counts.get(counter).abs()));
+    }
+}
