@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use crate::dwo::{self, Destination};
 use crate::error::{Context, Result, Source};
 use crate::files::{self, OutputFile};
+use crate::record::{Records, Wanted};
 
 /// A rewritten input, not yet stored.
 pub(crate) struct Product<'b> {
@@ -28,7 +29,7 @@ pub(crate) struct Part {
 }
 
 pub(crate) enum Fate {
-    Examined { findings: Findings, is_fat_lto: bool },
+    Examined { findings: Findings, is_fat_lto: bool, records: Records },
     PassedThrough(Foreign),
 }
 
@@ -44,15 +45,21 @@ impl RewrittenObject {
     }
 }
 
-pub(crate) fn file<'b>(bytes: &'b [u8], input: &Path, output: &Path, pipeline: &Pipeline) -> Result<Product<'b>> {
+pub(crate) fn file<'b>(
+    bytes: &'b [u8],
+    input: &Path,
+    output: &Path,
+    pipeline: &Pipeline,
+    wanted: Wanted,
+) -> Result<Product<'b>> {
     let rewritten = match Input::read(bytes).about(input)? {
-        Input::Archive(archive) => return members(&archive, input, output, pipeline),
+        Input::Archive(archive) => return members(&archive, input, output, pipeline, wanted),
         Input::Foreign(foreign) if foreign.is_lto() => RewrittenObject::passed_through(foreign),
         Input::Foreign(foreign) => return Err(foreign).about(input),
         Input::Object(parsed) => {
             let destination =
                 if files::is_same_file(input, output) { Destination::InPlace } else { Destination::File(output) };
-            object(&parsed, input, destination, pipeline).about(input)?
+            object(&parsed, input, destination, pipeline, wanted).about(input)?
         }
     };
     let parts = vec![Part { member: None, fate: rewritten.fate }];
@@ -64,6 +71,7 @@ fn object(
     input: &Path,
     destination: Destination,
     pipeline: &Pipeline,
+    wanted: Wanted,
 ) -> padfn_binfmt::Result<RewrittenObject> {
     let program = Program::lift(object)?;
     let mut functions = program.functions();
@@ -75,20 +83,27 @@ fn object(
     };
     let rewritten = program.rewrite(&functions, &dwos)?;
     findings.settle(&functions, &rewritten);
+    let records = wanted.take(object, &functions, &findings);
     let companions = dwo_paths.into_iter().zip(rewritten.dwo_files);
     Ok(RewrittenObject {
         bytes: rewritten.bytes,
         companions: companions
             .filter_map(|(path, bytes)| Some(OutputFile { path, pieces: vec![bytes?.into()] }))
             .collect(),
-        fate: Fate::Examined { findings, is_fat_lto: object.is_fat_lto() },
+        fate: Fate::Examined { findings, records, is_fat_lto: object.is_fat_lto() },
     })
 }
 
-fn members<'b>(archive: &Archive<'b>, input: &Path, output: &Path, pipeline: &Pipeline) -> Result<Product<'b>> {
+fn members<'b>(
+    archive: &Archive<'b>,
+    input: &Path,
+    output: &Path,
+    pipeline: &Pipeline,
+    wanted: Wanted,
+) -> Result<Product<'b>> {
     let rewrite = |(position, member): (usize, &padfn_binfmt::Member)| {
         let rewritten = Input::read(member.data()).and_then(|parsed| match parsed {
-            Input::Object(parsed) => object(&parsed, input, Destination::Member(output, position), pipeline),
+            Input::Object(parsed) => object(&parsed, input, Destination::Member(output, position), pipeline, wanted),
             Input::Foreign(foreign) => Ok(RewrittenObject::passed_through(foreign)),
             Input::Archive(_) => Ok(RewrittenObject::passed_through(Foreign::NestedArchive)),
         });

@@ -47,7 +47,7 @@ impl Summary {
         for part in parts {
             match &part.fate {
                 Fate::PassedThrough(kind) => foreign.entry(kind).or_default().push(part),
-                Fate::Examined { findings, is_fat_lto } => {
+                Fate::Examined { findings, is_fat_lto, .. } => {
                     fat.extend(is_fat_lto.then_some(part));
                     summary.statistics += &findings.statistics;
                     summary.refusals.extend(findings.functions.iter().filter_map(
