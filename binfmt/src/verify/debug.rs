@@ -24,7 +24,10 @@ pub(super) fn units(facts: &mut Facts, linked: &Linked, dwos: &[Dwo]) -> gimli::
     for (_, info) in linked.sections(Role::Dwarf(Dwarf::Info)) {
         let mut headers = DebugInfo::new(info, LittleEndian).units();
         while let Some(header) = headers.next()? {
-            let unit = dwarf.unit(header)?;
+            let mut unit = dwarf.unit(header)?;
+            if has_absolute_locations(linked.object, unit.unit_ref(&dwarf))? {
+                unit.low_pc = 0;
+            }
             entries(facts, unit.unit_ref(&dwarf))?;
             lines(facts, &unit)?;
             if unit.dwo_id.is_some() {
@@ -33,6 +36,21 @@ pub(super) fn units(facts: &mut Facts, linked: &Linked, dwos: &[Dwo]) -> gimli::
         }
     }
     Ok(())
+}
+
+/// In strict DWARF 2, GCC gives a unit with several code sections a base address, and then lists that do not count from it.
+fn has_absolute_locations(object: &Object, unit: UnitRef<Slice>) -> gimli::Result<bool> {
+    let lists = object.sections_with(Role::Dwarf(Dwarf::Loc)).next().filter(|_| unit.header.version() == 2);
+    let Some((_, lists)) = lists else { return Ok(false) };
+    let mut entries = unit.entries();
+    while let Some(entry) = entries.next_dfs()? {
+        for attribute in entry.attrs() {
+            if let AttributeValue::LocationListsRef(list) = attribute.value() {
+                return Ok(lists.reloc_at(list.0 as u32).is_some());
+            }
+        }
+    }
+    Ok(false)
 }
 
 fn split_unit<'a>(facts: &mut Facts, skeleton: UnitRef<Slice<'a>>, file: &Object) -> gimli::Result<()> {
