@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use padfn_binfmt::source::demangle;
+use padfn_binfmt::source::{demangle, demangle_as_llvm};
 
 use crate::documents;
 use crate::error::{Context, Error, Result};
@@ -176,7 +176,13 @@ impl Page<'_> {
     }
 
     fn function<'n>(&self, symbol: &'n str) -> Cow<'n, str> {
-        self.style.name(symbol)
+        match self.style {
+            // LLVM knows no other scheme here, and takes a C function named `f` for the type `float`.
+            Style { is_compat: true, demangles: true, .. } => {
+                demangle_as_llvm(symbol).map_or(symbol.into(), Cow::Owned)
+            }
+            style => style.name(symbol),
+        }
     }
 
     /// The space ahead of a caret. A column counts bytes.

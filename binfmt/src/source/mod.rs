@@ -4,8 +4,10 @@
 
 mod codeview;
 mod dwarf;
+mod itanium;
 mod names;
 
+pub use itanium::demangle_as_llvm;
 pub use names::demangle;
 
 use crate::model::{Object, Place};

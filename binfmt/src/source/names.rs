@@ -1,13 +1,10 @@
 //! Demangles symbols.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
 
-use cpp_demangle::DemangleOptions;
 use msvc_demangler::DemangleFlags;
 
-/// Back references let a short symbol stand for a name of any length. One longer than this stays mangled.
-const NAME_LIMIT: usize = 1 << 16;
+use super::itanium;
 
 /// The name in the source, for an Itanium C++, Rust or MSVC symbol. Any other symbol is its own name.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
@@ -16,7 +13,7 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     let name = name.strip_prefix('_').filter(|rest| rest.starts_with('_')).unwrap_or(name);
     let demangled = match name.as_bytes() {
         [b'?', ..] => microsoft(symbol),
-        [b'_', b'Z' | b'R', ..] => rust(name).or_else(|| itanium(name)).map(|name| name + version),
+        [b'_', b'Z' | b'R', ..] => rust(name).or_else(|| itanium::parse(name, false)).map(|name| name + version),
         _ => None,
     };
     demangled.map_or(Cow::Borrowed(symbol), Cow::Owned)
@@ -29,24 +26,25 @@ fn rust(symbol: &str) -> Option<String> {
     (symbol.starts_with("_R") || plain != name.to_string()).then_some(plain)
 }
 
-fn itanium(symbol: &str) -> Option<String> {
-    let mut name = Bounded(String::new());
-    cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut name, &DemangleOptions::new()).ok()?;
-    Some(name.0)
-}
-
-/// The library has no bound on its recursion. MSVC itself replaces a longer symbol by its hash.
+/// The library has no bound on its recursion, so a long symbol gets a stack to match.
 fn microsoft(symbol: &str) -> Option<String> {
+    const SHORT: usize = 128;
+    /// MSVC replaces a longer symbol by its hash.
+    const LONGEST: usize = 4096;
+    const STACK_PER_BYTE: usize = 16 << 10;
     let flags = DemangleFlags::llvm() | DemangleFlags::NO_ACCESS_SPECIFIERS | DemangleFlags::NO_MS_KEYWORDS;
-    (symbol.len() <= 4096).then(|| msvc_demangler::demangle(symbol, flags).ok())?
-}
-
-struct Bounded(String);
-
-impl Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.push_str(text);
-        if self.0.len() > NAME_LIMIT { Err(fmt::Error) } else { Ok(()) }
+    let run = || msvc_demangler::demangle(symbol, flags).ok();
+    match symbol.len() {
+        length if length <= SHORT => run(),
+        length @ ..=LONGEST => std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .stack_size(length * STACK_PER_BYTE)
+                .spawn_scoped(scope, run)
+                .ok()?
+                .join()
+                .ok()?
+        }),
+        _ => None,
     }
 }
 
@@ -65,6 +63,32 @@ mod tests {
             ("?area@geo@@YAHHH@Z", "int geo::area(int, int)"),
         ] {
             assert_eq!(demangle(symbol), name);
+        }
+    }
+
+    #[test]
+    fn what_llvm_fails_on_is_demangled_too() {
+        for (symbol, name) in [
+            ("_ZZ3runvENK3$_1clIRdEEDaOT_", "auto run()::$_1::operator()<double&>(double&) const"),
+            ("_ZNK1AcvSt6vectorIiSaIiEEEv", "A::operator std::vector<int, std::allocator<int>>() const"),
+        ] {
+            assert_eq!((&*demangle(symbol), crate::source::demangle_as_llvm(symbol)), (name, None));
+        }
+    }
+
+    #[test]
+    fn symbols_that_nest_or_grow_without_end_stay() {
+        let digit = |nth: u32| char::from_digit(nth, 36).unwrap().to_ascii_uppercase();
+        let doubling: String = (0..35).map(|nth| format!("S_IS{0}_S{0}_E", digit(nth))).collect();
+        for symbol in [
+            format!("_Z1f1AIiE{doubling}"),
+            format!("_Z1f{}i", "P".repeat(100_000)),
+            format!("_Z1fI{}", "J".repeat(100_000)),
+            format!("_Z{}", "Z".repeat(100_000)),
+            format!("?f@@YAX{}@Z", "PA".repeat(2000)),
+            format!("?f@@YAX{}", "V?$a@".repeat(800)),
+        ] {
+            assert_eq!(demangle(&symbol), symbol);
         }
     }
 
