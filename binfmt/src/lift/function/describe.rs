@@ -2,7 +2,7 @@
 
 mod coverage;
 mod storage;
-mod syntax;
+pub(crate) mod syntax;
 
 use std::ops::Range;
 

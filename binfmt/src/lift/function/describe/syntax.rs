@@ -3,16 +3,17 @@
 use iced_x86::{Formatter, GasFormatter, Instruction, OpKind, SymbolResolver, SymbolResult};
 
 use super::{Function, Inst};
-use crate::lift::decode::is_direct_branch;
+use crate::lift::Program;
+use crate::lift::decode::{Reader, is_direct_branch};
 use crate::model::{Place, Reloc, RelocKind, SymbolKind};
 use crate::source::demangle;
 
 /// What stands in place of an instruction's numbers.
 #[derive(Default)]
-struct Operands {
-    displacement: Option<String>,
+pub(crate) struct Operands {
+    pub displacement: Option<String>,
     /// A constant or a branch's target.
-    immediate: Option<String>,
+    pub immediate: Option<String>,
 }
 
 impl SymbolResolver for Operands {
@@ -45,10 +46,17 @@ impl Function<'_> {
 
     fn operands(&self, inst: &Inst) -> Option<Operands> {
         let instruction = &inst.instruction;
-        if !(inst.is_relocated || is_direct_branch(instruction) || instruction.is_ip_rel_memory_operand()) {
-            return None;
-        }
-        let (_, step) = self.step(inst)?;
+        let has_any = inst.is_relocated || is_direct_branch(instruction) || instruction.is_ip_rel_memory_operand();
+        has_any.then(|| self.program.operand_names(inst.id.place))
+    }
+}
+
+impl Program<'_> {
+    /// The symbols and addresses that the instruction at `place` refers to.
+    pub(crate) fn operand_names(&self, place: Place) -> Operands {
+        let mut reader = Reader::new(self.object, place.section);
+        let Some(step) = reader.read(place.offset) else { return Operands::default() };
+        let instruction = &step.instruction;
         let is_relative = |reloc: &Reloc| step.relative_reloc().is_some_and(|relative| relative.offset == reloc.offset);
         let named = |reloc: &Reloc| {
             self.relocated(reloc, if is_relative(reloc) { (step.end - reloc.offset).into() } else { 0 })
@@ -58,25 +66,26 @@ impl Function<'_> {
             immediate: step.immediate_reloc().map(named),
         };
         if let Some(offset) = step.resolved_target() {
-            let (object, section) = (self.program.object, inst.id.place.section);
+            let (object, section) = (self.object, place.section);
             let address = object.address(section.at(0)).wrapping_add_signed(offset);
-            let label = inst.destination.or(object.place(section, offset)).and_then(|target| self.label(target));
+            let label =
+                reader.destination(&step).or(object.place(section, offset)).and_then(|target| self.label(target));
             let field =
                 if is_direct_branch(instruction) { &mut operands.immediate } else { &mut operands.displacement };
             *field = Some(label.unwrap_or_else(|| format!("{address:#x}")));
         }
-        Some(operands)
+        operands
     }
 
     fn label(&self, place: Place) -> Option<String> {
-        let labels = self.program.declared.labels_at(place).iter();
-        let mut names = labels.map(|&(_, index)| self.program.object.symbols[index as usize].name);
+        let labels = self.declared.labels_at(place).iter();
+        let mut names = labels.map(|&(_, index)| self.object.symbols[index as usize].name);
         Some(demangle(&String::from_utf8_lossy(names.find(|name| !name.is_empty())?)).into_owned())
     }
 
     /// `bias` is the distance from the field to the point that it is relative to.
     fn relocated(&self, reloc: &Reloc, bias: i64) -> String {
-        let object = self.program.object;
+        let object = self.object;
         let symbol = object.symbol_of(reloc);
         let name = match symbol.section.filter(|_| symbol.kind == SymbolKind::Section) {
             Some(section) => match object.target(reloc, bias).and_then(|target| self.label(target)) {
