@@ -50,14 +50,37 @@ impl OutputFile<'_> {
         if fs::metadata(&self.path).is_ok_and(|existing| !existing.is_file()) {
             return self.write_to(&File::options().write(true).open(&self.path)?).map(|()| None);
         }
-        let destination = fs::canonicalize(&self.path).or_else(|_| std::path::absolute(&self.path))?;
+        let destination = behind_links(&self.path)?;
         let folder = destination.parent().ok_or(io::ErrorKind::IsADirectory)?;
-        // The library's error would name the temporary file, which means nothing to the user.
-        let staged = tempfile::Builder::new().prefix(".padfn").tempfile_in(folder).map_err(|error| error.kind())?;
+        // With the library's own way to create it, an error would name the temporary file, which means nothing to the user.
+        let staged = tempfile::Builder::new().prefix(".padfn").make_in(folder, create_private)?;
         self.write_to(staged.as_file())?;
         staged.as_file().set_permissions(permissions.clone())?;
         Ok(Some((staged, destination)))
     }
+}
+
+/// Where a chain of symbolic links ends, even if nothing is there yet.
+fn behind_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    // A loop fails in another way than this, so the walk ends.
+    while let Err(error) = fs::metadata(&path) {
+        if error.kind() != io::ErrorKind::NotFound {
+            return Err(error);
+        }
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path.pop();
+        path.push(target);
+    }
+    fs::canonicalize(path)
+}
+
+/// A new file that no one else may read until it has its permissions.
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)
 }
 
 /// Writes all the files before it moves any into place.
