@@ -1,7 +1,7 @@
 //! The facts of DWARF: every attribute of every entry, every line row, and the address ranges.
 
 use gimli::constants::*;
-use gimli::{AttributeValue, DebugAranges, DebugInfo, DebuggingInformationEntry, LittleEndian, UnitRef};
+use gimli::{AttributeValue, DebugAranges, DebugInfo, DebuggingInformationEntry, LittleEndian, Reader, UnitRef};
 
 use super::facts::{Facts, Kind};
 use super::linked::Linked;
@@ -29,10 +29,24 @@ pub(super) fn units(facts: &mut Facts, linked: &Linked, dwos: &[Dwo]) -> gimli::
                 unit.low_pc = 0;
             }
             entries(facts, unit.unit_ref(&dwarf))?;
-            lines(facts, &unit)?;
+            lines(facts, unit.unit_ref(&dwarf))?;
             if unit.dwo_id.is_some() {
                 split_unit(facts, unit.unit_ref(&dwarf), files.next().flatten().as_ref().unwrap_or(linked.object))?;
             }
+        }
+    }
+    list_headers(facts, linked)
+}
+
+/// gimli reaches a list by its offset alone, but other readers step from header to header.
+fn list_headers(facts: &mut Facts, linked: &Linked) -> gimli::Result<()> {
+    facts.topic = "headers of debug lists";
+    for (_, data) in [Dwarf::Loclists, Dwarf::Rnglists].into_iter().flat_map(|kind| linked.sections(Role::Dwarf(kind)))
+    {
+        let mut rest = Slice::new(data, LittleEndian);
+        while !rest.is_empty() {
+            let (length, _) = rest.read_initial_length()?;
+            facts.value(rest.split(length)?.read_u64()?);
         }
     }
     Ok(())
@@ -70,13 +84,28 @@ fn split_unit<'a>(facts: &mut Facts, skeleton: UnitRef<Slice<'a>>, file: &Object
     Ok(())
 }
 
+/// Where each entry starts. Entries may move, so a reference counts by its target's position among them.
+fn entry_offsets(unit: UnitRef<Slice>) -> gimli::Result<Vec<gimli::UnitOffset>> {
+    let (mut entries, mut offsets) = (unit.entries_raw(None)?, Vec::new());
+    while !entries.is_empty() {
+        offsets.push(entries.next_offset());
+        if let Some(abbreviation) = entries.read_abbreviation()? {
+            entries.skip_attributes(abbreviation.attributes())?;
+        }
+    }
+    Ok(offsets)
+}
+
 fn entries(facts: &mut Facts, unit: UnitRef<Slice>) -> gimli::Result<()> {
+    let offsets = entry_offsets(unit)?;
     let mut entries = unit.entries();
     while let Some(entry) = entries.next_dfs()? {
         facts.value((entry.depth(), entry.tag()));
         for attribute in entry.attrs() {
             facts.value(attribute.name());
-            if !matches!(attribute.name(), DW_AT_dwo_name | DW_AT_GNU_dwo_name | DW_AT_GNU_dwo_id) {
+            if let AttributeValue::UnitRef(target) = attribute.raw_value() {
+                facts.value(offsets.binary_search(&target));
+            } else if !matches!(attribute.name(), DW_AT_dwo_name | DW_AT_GNU_dwo_name | DW_AT_GNU_dwo_id) {
                 value(facts, unit, entry, attribute.name(), attribute.value())?;
             }
         }
@@ -116,9 +145,6 @@ fn value<'a>(
         match value {
             Exprloc(expression) => facts.expression(expression, unit.encoding()),
             Block(bytes) => facts.value(bytes.slice()),
-            UnitRef(offset) => {
-                facts.value(unit.entries_raw(Some(offset))?.read_abbreviation()?.map(|target| target.code()))
-            }
             // What these lead to is compared, and they may move.
             SecOffset(_) | DebugLineRef(_) | DebugLocListsBase(_) | DebugRngListsBase(_) | DebugInfoRef(_) => {}
             _ if name == DW_AT_GNU_locviews => {}
@@ -128,9 +154,16 @@ fn value<'a>(
     Ok(())
 }
 
-fn lines(facts: &mut Facts, unit: &gimli::Unit<Slice>) -> gimli::Result<()> {
+fn lines(facts: &mut Facts, unit: UnitRef<Slice>) -> gimli::Result<()> {
     let Some(program) = unit.line_program.clone() else { return Ok(()) };
     let topic = std::mem::replace(&mut facts.topic, "line tables");
+    let text = |name| unit.attr_string(name).ok().map(|name| name.slice());
+    for &directory in program.header().include_directories() {
+        facts.value(text(directory));
+    }
+    for file in program.header().file_names() {
+        facts.value((text(file.path_name()), file.directory_index(), file.md5()));
+    }
     let mut rows = program.rows();
     while let Some((_, row)) = rows.next_row()? {
         facts.address(if row.end_sequence() { Kind::Position } else { Kind::Start }, row.address());
