@@ -67,7 +67,7 @@ impl Scratch {
     #[track_caller]
     pub fn ok(&self, script: &str) -> String {
         let ran = self.run(script);
-        assert_eq!(ran.status, Some(0), "{script}\n{}{}", ran.stdout, ran.stderr);
+        assert_eq!(ran.status, Some(0), "{script}\n{}{}", ran.stderr, ran.stdout);
         ran.stdout
     }
 
@@ -81,4 +81,24 @@ impl Scratch {
         );
         ran
     }
+}
+
+/// The sample programs in C and C++, as a script names them.
+pub const MACHINE: &str = "\"$ROOT\"/tests/programs/machine.c";
+pub const SHAPES: &str = "\"$ROOT\"/tests/programs/shapes.cc";
+
+/// A scratch folder that holds the C sample as `in.o`, optimised and with debug information.
+pub fn with_object() -> Scratch {
+    let scratch = Scratch::default();
+    scratch.ok(&format!("gcc -O2 -g -c {MACHINE} -o in.o"));
+    scratch
+}
+
+/// Compares two long texts, and shows only where they first differ.
+#[track_caller]
+pub fn assert_same_lines(wanted: &str, found: &str, context: &str) {
+    for (number, (wanted, found)) in (1..).zip(wanted.lines().zip(found.lines())) {
+        assert_eq!(wanted, found, "{context}: line {number}");
+    }
+    assert_eq!(wanted.lines().count(), found.lines().count(), "{context}: the number of lines");
 }
