@@ -1,8 +1,30 @@
-//! Scheduling models of x86 processors.
+//! Scheduling models of x86 processors, and a cycle-level simulator that runs blocks of instructions on them.
+//!
+//! ```
+//! use padfn_sim::{Fidelity, Model, Options, Statement, analyse};
+//!
+//! let model = Model::built_in("skylake", Fidelity::Llvm)?;
+//! let multiply = Statement::decode(64, b"\x48\x0f\xaf\xc0", 0).expect("imul %rax, %rax");
+//! let analysis = analyse(&model, &[multiply], &Options::default())?;
+//! assert_eq!(analysis.summary.map(|summary| summary.cycles), Some(303));
+//! # Ok::<(), padfn_sim::Error>(())
+//! ```
 
-#![expect(dead_code, reason = "the simulator reads the rest of a model")]
+#![warn(missing_docs)]
 
+mod analysis;
+mod error;
 mod form;
 mod model;
+mod options;
+mod pipeline;
+mod program;
+mod statement;
+mod view;
 
-pub use model::Model;
+pub use analysis::{Analysis, analyse};
+pub use error::Error;
+pub use model::{Fidelity, Model};
+pub use options::{Options, Syntax, Tables, View};
+pub use statement::{Spelling, Statement};
+pub use view::{Bottlenecks, Dependency, InstructionInfo, Summary, Timeline, TimelineRow};

@@ -1,16 +1,99 @@
 //! `padfn mca`.
 
+mod flags;
+
 use std::ffi::OsString;
+use std::io::Read;
+use std::path::Path;
+
+use padfn_binfmt::{Foreign, Input};
+use padfn_sim::{Fidelity, Model, Syntax};
 
 use super::Status;
-use crate::error::{Error, Result};
+use crate::error::{Context, Result};
+use crate::mca::{Region, Results, assembly, binary, cpu};
+use crate::{files, terminal};
+use flags::{Dialect, Flags, ModelKind, Skip};
 
+/// The most that is read from standard input.
+const STREAM_LIMIT: u64 = 1 << 30;
+
+/// The flags are parsed apart from the other commands', since each may have one dash.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     words: Vec<OsString>,
 }
 
-pub(super) fn run(_: &Args) -> Result<Status> {
-    Err(Error("mca is not built yet".into()))
+pub(super) fn run(args: &Args) -> Result<Status> {
+    let flags = Flags::read(&args.words);
+    if flags.mcpu == "help" {
+        return terminal::print(&cpu::list()).map(|()| Status::Clean);
+    }
+    let (cpu, model) = model(&flags)?;
+    let text = if flags.dump_model { model.to_string() } else { analyse(&flags, &cpu, &model)? };
+    match flags.output.as_deref().filter(|&path| path != "-") {
+        Some(path) => std::fs::write(path, text).about(path)?,
+        None => terminal::print(&text)?,
+    }
+    Ok(Status::Clean)
+}
+
+fn model(flags: &Flags) -> Result<(String, Model)> {
+    if let Some(path) = flags.model_file.as_deref() {
+        let model = Model::parse(&String::from_utf8_lossy(&files::read(path)?.bytes)).about(path)?;
+        return Ok((if model.name().is_empty() { path.display().to_string() } else { model.name().into() }, model));
+    }
+    let name = if flags.mcpu == "native" { cpu::native()? } else { &flags.mcpu };
+    let fidelity = if flags.model == ModelKind::Llvm { Fidelity::Llvm } else { Fidelity::Hardware };
+    Ok((name.into(), cpu::model(name, fidelity)?))
+}
+
+fn analyse(flags: &Flags, cpu: &str, model: &Model) -> Result<String> {
+    let (regions, syntax) = regions(flags)?;
+    let options = flags.options(model.is_in_order(), syntax);
+    let skips = matches!(flags.skip_unsupported_instructions, Skip::LackSched | Skip::Any);
+    let results = Results::new(regions, model, cpu, skips, &options)?;
+    let render = |as_json: bool| match as_json {
+        true => results.json(model, &options, flags.parameters(cpu, model.is_in_order())),
+        false => results.text(model, &options),
+    };
+    if let Some(path) = flags.report.as_deref() {
+        std::fs::write(path, render(path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("json"))))
+            .about(path)?;
+    }
+    Ok(render(flags.wants_json()))
+}
+
+fn regions(flags: &Flags) -> Result<(Vec<Region>, Syntax)> {
+    let bitness = flags.bitness()?;
+    let syntax = if matches!(flags.x86_asm_syntax, Dialect::Intel) { Syntax::Intel } else { Syntax::Att };
+    if let Some(digits) = &flags.hex {
+        return Ok((binary::from_hex(digits, bitness)?, syntax));
+    }
+    let (path, bytes) = match flags.input.as_deref().filter(|&path| path != "-") {
+        Some(path) => (path, files::read(path)?.bytes),
+        None => {
+            let (path, mut bytes) = (Path::new("<stdin>"), Vec::new());
+            if std::io::stdin().take(STREAM_LIMIT).read_to_end(&mut bytes).about(path)? as u64 == STREAM_LIMIT {
+                return Err("the stream is past the limit of 1 GiB").about(path);
+            }
+            (path, bytes)
+        }
+    };
+    match Input::read(&bytes).about(path)? {
+        Input::Foreign(Foreign::Unrecognised) if flags.selection.is_given() => {
+            Err("not an object, archive or program; in assembly text, LLVM-MCA-BEGIN and LLVM-MCA-END choose the code")
+                .about(path)
+        }
+        Input::Foreign(Foreign::Unrecognised) => {
+            let skips_errors = matches!(flags.skip_unsupported_instructions, Skip::ParseFailure | Skip::Any);
+            assembly::regions(
+                &bytes,
+                path,
+                &assembly::Settings { assembler: flags.assembler.as_deref(), bitness, syntax, skips_errors },
+            )
+        }
+        input => Ok((flags.selection.regions(&input, path)?, syntax)),
+    }
 }

@@ -4,6 +4,14 @@ use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
+pub struct Reply {
+    /// Each register's name, one a line, in the order of LLVM's numbers from 1.
+    pub registers: String,
+    pub processors: Vec<Processor>,
+    /// One for each query.
+    pub answers: Vec<Option<Answer>>,
+}
+
 pub struct Processor {
     pub names: Vec<String>,
     /// The lines of a model file that describe the machine.
@@ -43,7 +51,7 @@ fn run(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-pub fn ask(queries: &str) -> Result<(Vec<Processor>, Vec<Option<Answer>>)> {
+pub fn ask(queries: &str) -> Result<Reply> {
     let folder = tempfile::tempdir()?;
     let [source, program, input] = ["query.cpp", "query", "input"].map(|name| folder.path().join(name));
     fs::write(&source, include_str!("query.cpp"))?;
@@ -57,9 +65,10 @@ fn words(field: &str) -> Vec<String> {
     field.split_whitespace().map(String::from).collect()
 }
 
-fn parse(records: &str) -> Result<(Vec<Processor>, Vec<Option<Answer>>)> {
+fn parse(records: &str) -> Result<Reply> {
     let mut processors: Vec<Processor> = Vec::new();
     let mut answers: Vec<Option<Answer>> = Vec::new();
+    let mut registers = String::new();
     for record in records.lines() {
         let fields: Vec<&str> = record.split('\t').collect();
         match fields[..] {
@@ -71,6 +80,7 @@ fn parse(records: &str) -> Result<(Vec<Processor>, Vec<Option<Answer>>)> {
             ["resource" | "registers", ..] => {
                 processors.last_mut().context("no processor")?.machine += &machine_line(&fields)?;
             }
+            ["register", name] => registers += &(name.to_lowercase() + "\n"),
             ["unknown"] => answers.push(None),
             ["instruction", att, intel] => {
                 answers.push(Some(Answer { att: att.into(), intel: intel.into(), timings: Vec::new() }));
@@ -81,7 +91,7 @@ fn parse(records: &str) -> Result<(Vec<Processor>, Vec<Option<Answer>>)> {
             }
         }
     }
-    Ok((processors, answers))
+    Ok(Reply { registers, processors, answers })
 }
 
 fn machine_line(fields: &[&str]) -> Result<String> {

@@ -102,7 +102,7 @@ fn main() -> Result<()> {
     let folder = PathBuf::from(std::env::args_os().nth(1).unwrap_or(default.into()));
     let samples: Vec<(Code, Vec<Sample>)> = Code::values().map(|code| (code, sample::samples(code))).collect();
     let queries: String = samples.iter().flat_map(|(_, samples)| samples).map(|sample| &sample.query[..]).collect();
-    let (processors, answers) = llvm::ask(&queries)?;
+    let llvm::Reply { registers, processors, answers } = llvm::ask(&queries)?;
 
     let mut tables = Tables::default();
     let mut answers = answers.into_iter();
@@ -121,6 +121,7 @@ fn main() -> Result<()> {
         writeln!(aliases, "{name} {}", processors[at].names.join(" "))?;
     }
     save("aliases.txt", aliases)?;
+    save("registers.txt", registers)?;
     save("forms.txt", tables.forms)?;
     save("operands.txt", tables.operands.values.join("\n") + "\n")?;
     save("templates.txt", tables.templates.values.join("\n") + "\n")

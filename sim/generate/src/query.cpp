@@ -165,6 +165,9 @@ int main() {
   Modes.emplace("16", "i386-linux-code16");
   const Mode &Long = Modes.at("64");
 
+  for (unsigned Id = 1; Id < Long.Registers->getNumRegs(); ++Id)
+    outs() << "register\t" << Long.Registers->getName(Id) << '\n';
+
   MapVector<const MCSchedModel *, Processor> Processors;
   for (const SubtargetSubTypeKV &Cpu : Long.Subtarget->getAllProcessorDescriptions()) {
     if (!Cpu.SchedModel->hasInstrSchedModel())

@@ -2,23 +2,32 @@
 //! processor: its class, the registers that it reads and writes, and its spelling.
 
 mod classify;
+mod operand;
 mod register;
 mod shape;
+mod text;
 
-pub(crate) use register::Role;
+pub(crate) use register::{Reg, Role};
 pub(crate) use shape::Shape;
+pub(crate) use text::text;
 
-use iced_x86::Code;
+use iced_x86::{Code, Instruction};
+use std::sync::{LazyLock, OnceLock};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
     pub shape: Shape,
     /// The forms of one class have the same figures in each generated model.
     pub class: u16,
+    /// Lines of `operands.txt` and `templates.txt`.
+    operands: u16,
+    template: u16,
+    /// The start and length, in `STEMS`, of the part of the mnemonic that the template leaves out.
+    stem: (u16, u16),
 }
 
-const fn row(shape: u16, [class, _, _]: [u16; 3], _: (u16, u16)) -> Row {
-    Row { shape: Shape(shape), class }
+const fn row(shape: u16, [class, operands, template]: [u16; 3], stem: (u16, u16)) -> Row {
+    Row { shape: Shape(shape), class, operands, template, stem }
 }
 
 include!(concat!(env!("OUT_DIR"), "/forms.rs"));
@@ -32,4 +41,54 @@ pub(crate) fn rows(code: Code) -> &'static [Row] {
 
 pub(crate) fn find(code: Code, shape: Shape) -> Option<&'static Row> {
     rows(code).iter().find(|row| row.shape == shape)
+}
+
+fn row_of(instruction: &Instruction) -> Option<&'static Row> {
+    let shape = Shape::of(instruction);
+    find(instruction.code(), shape).or_else(|| find(instruction.code(), shape.plain()))
+}
+
+/// The form's name in a model file.
+pub(crate) fn name(code: Code, shape: Shape) -> String {
+    format!("{code:?}:{shape}")
+}
+
+/// What a form reads, writes and does, as LLVM declares it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Operands {
+    pub writes: Vec<Role>,
+    pub reads: Vec<Role>,
+    pub loads: bool,
+    pub stores: bool,
+    pub side_effects: bool,
+    pub load_barrier: bool,
+    pub store_barrier: bool,
+    pub calls: bool,
+}
+
+impl Operands {
+    fn parse(line: &str) -> Operands {
+        let fields: Vec<&str> = line.split('|').collect();
+        let roles =
+            |field: &str| field.split_whitespace().map(|role| role.parse().expect("a generated role")).collect();
+        let has = |effect: &str| fields[2].split(' ').any(|word| word == effect);
+        Operands {
+            writes: roles(fields[0]),
+            reads: roles(fields[1]),
+            loads: has("load"),
+            stores: has("store"),
+            side_effects: has("side-effects"),
+            load_barrier: has("load-barrier"),
+            store_barrier: has("store-barrier"),
+            calls: has("call"),
+        }
+    }
+}
+
+pub(crate) fn operands(instruction: &Instruction) -> Option<&'static Operands> {
+    static ALL: LazyLock<Vec<(&str, OnceLock<Operands>)>> = LazyLock::new(|| {
+        include_str!("../../models/llvm/operands.txt").lines().map(|line| (line, OnceLock::new())).collect()
+    });
+    let (line, parsed) = &ALL[usize::from(row_of(instruction)?.operands)];
+    Some(parsed.get_or_init(|| Operands::parse(line)))
 }

@@ -14,9 +14,34 @@ pub(crate) struct Reg(pub u16);
 
 impl Reg {
     pub const FLAGS: Reg = Reg(256);
+    pub const COUNT: usize = 256 + STATUS.len();
 
     pub fn iced(self) -> Register {
         Register::try_from(usize::from(self.0)).unwrap_or(Register::None)
+    }
+
+    /// The number by which llvm-mca's JSON names it.
+    pub fn llvm_number(self) -> usize {
+        let name = self.to_string();
+        let name = name
+            .strip_suffix('l')
+            .filter(|_| self.iced().is_gpr8() && self.iced() >= Register::R8L)
+            .map_or(name.clone(), |stem| format!("{stem}b"));
+        include_str!("../../models/llvm/registers.txt").lines().position(|known| known == name).map_or(0, |at| at + 1)
+    }
+
+    /// As an instruction spells it.
+    pub fn text(self, intel: bool) -> String {
+        let sigil = if intel { "" } else { "%" };
+        match (self.iced(), self.0.checked_sub(Self::FLAGS.0)) {
+            (_, Some(0)) => format!("{sigil}flags"),
+            (_, Some(1)) => format!("{sigil}dirflag"),
+            (_, Some(2)) => format!("{sigil}fpsr"),
+            (_, Some(3)) => format!("{sigil}fpcr"),
+            (_, Some(_)) => format!("{sigil}{self}"),
+            (Register::ST0, _) => format!("{sigil}st"),
+            (register, _) => super::operand::register(register, intel),
+        }
     }
 
     fn named(name: &str) -> Option<Reg> {

@@ -1,85 +1,36 @@
 //! A scheduling model: a machine, and what each instruction form asks of it.
 
+mod built_in;
+mod dump;
+mod layout;
+mod machine;
+mod mechanisms;
 mod parse;
+
+pub use built_in::Fidelity;
+pub(crate) use layout::{Claim, Demand, Layout, bits};
+pub(crate) use machine::{Access, MAX_REGISTER_FILES, Machine, RegisterClass, RegisterFile, Resource};
+pub(crate) use mechanisms::{Decoders, Mechanisms};
 
 use crate::form::{self, Role, Shape};
 use iced_x86::{Code, Instruction};
 use std::collections::HashMap;
-use std::sync::LazyLock;
+
+/// The most cycles or micro-ops that any one figure may come to.
+pub(crate) const MAX_FIGURE: u32 = 10_000;
 
 /// The scheduling model of one processor.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
     pub(crate) name: String,
     pub(crate) machine: Machine,
+    /// What the model was checked against.
+    note: Option<String>,
     timings: Vec<Timing>,
     /// Indexes into `timings`, for the generated classes of forms.
     by_class: Vec<Option<u16>>,
     /// The same for forms that a model names one by one. These come first.
     by_form: HashMap<(Code, Shape), u16>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Machine {
-    pub dispatch_width: u32,
-    /// Zero for an in-order processor.
-    pub reorder_buffer: u32,
-    /// Instructions a cycle. Zero for no limit.
-    pub retire_width: u32,
-    pub resources: Vec<Resource>,
-    pub register_files: Vec<RegisterFile>,
-}
-
-/// A port or functional unit, or a group from which an instruction takes any one.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Resource {
-    pub name: String,
-    /// For a group, the number of units that its members have together.
-    pub units: u32,
-    pub members: Vec<u8>,
-    /// The size of the scheduler queue in front of it, if it has one.
-    pub queue: Option<u32>,
-    pub holds: Option<Access>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    Loads,
-    Stores,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct RegisterFile {
-    pub name: String,
-    pub size: u32,
-    /// How many physical registers a write to each class takes.
-    pub costs: Vec<(RegisterClass, u32)>,
-    pub eliminates: Vec<RegisterClass>,
-    /// Moves eliminated a cycle. Zero for no limit.
-    pub moves: u32,
-    pub zero_moves_only: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RegisterClass {
-    General,
-    Flags,
-    Mmx,
-    Xmm,
-    Ymm,
-    Zmm,
-}
-
-impl RegisterClass {
-    /// LLVM's names.
-    const NAMES: [(&str, RegisterClass); 6] = [
-        ("GR64", Self::General),
-        ("CCR", Self::Flags),
-        ("VR64", Self::Mmx),
-        ("VR128", Self::Xmm),
-        ("VR256", Self::Ymm),
-        ("VR512", Self::Zmm),
-    ];
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -94,18 +45,53 @@ pub(crate) struct Timing {
     pub late: Vec<(Role, i32)>,
     /// Sources whose value does not matter, as in a zero idiom.
     pub ignores: Vec<Role>,
+    /// Registers that it waits for although it does not need them.
+    pub waits: Vec<Role>,
     /// The result is known to be zero.
     pub zero: bool,
     /// A move that renaming may eliminate.
     pub is_move: bool,
+    /// Only the first decoder takes it, although it is one micro-op.
+    pub complex: bool,
+}
+
+impl Timing {
+    pub fn lateness(&self, role: Role) -> i32 {
+        self.late.iter().find(|entry| entry.0 == role).map_or(0, |entry| entry.1)
+    }
+
+    pub fn result(&self, role: Role) -> Option<u32> {
+        self.results.iter().find(|entry| entry.0 == role).map(|entry| entry.1)
+    }
 }
 
 impl Model {
-    /// LLVM 22's model of the in-order Atom (Bonnell and Saltwell).
-    pub fn atom() -> &'static Model {
-        static ATOM: LazyLock<Model> =
-            LazyLock::new(|| parse::parse(include_str!("../../models/llvm/atom.model")).expect("a built-in model"));
-        &ATOM
+    /// The name that the model gives itself.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What the model says of its own accuracy.
+    pub fn note(&self) -> Option<&str> {
+        self.note.as_deref()
+    }
+
+    /// Whether the processor issues instructions in the order of the program.
+    pub fn is_in_order(&self) -> bool {
+        self.machine.is_in_order()
+    }
+
+    /// The ports and functional units, each with its number if its resource has several.
+    pub fn units(&self) -> Vec<(&str, Option<u32>)> {
+        fn units(resource: &Resource) -> impl Iterator<Item = (&str, Option<u32>)> {
+            (0..resource.units).map(|unit| (&resource.name[..], (resource.units > 1).then_some(unit)))
+        }
+        self.machine.plain_resources().flat_map(units).collect()
+    }
+
+    /// Whether the model has figures for an instruction.
+    pub fn supports(&self, instruction: &Instruction) -> bool {
+        self.timing(instruction).is_some() && form::operands(instruction).is_some()
     }
 
     /// How many micro-ops the processor can start in one cycle.
@@ -120,11 +106,14 @@ impl Model {
 
     pub(crate) fn timing(&self, instruction: &Instruction) -> Option<&Timing> {
         let shape = Shape::of(instruction);
-        let exact = self.timing_of(instruction.code(), shape);
-        Some(&self.timings[usize::from(exact.or_else(|| self.timing_of(instruction.code(), shape.plain()))?)])
+        self.timing_of(instruction.code(), shape).or_else(|| self.timing_of(instruction.code(), shape.plain()))
     }
 
-    fn timing_of(&self, code: Code, shape: Shape) -> Option<u16> {
+    pub(crate) fn timing_of(&self, code: Code, shape: Shape) -> Option<&Timing> {
+        self.number_of(code, shape).map(|number| &self.timings[usize::from(number)])
+    }
+
+    fn number_of(&self, code: Code, shape: Shape) -> Option<u16> {
         let by_class = || *self.by_class.get(usize::from(form::find(code, shape)?.class))?;
         self.by_form.get(&(code, shape)).copied().or_else(by_class)
     }

@@ -1,53 +1,152 @@
 //! Reads a model file. `docs/models.md` describes the format.
 
-use super::{Access, Model, RegisterClass, RegisterFile, Resource, Timing};
+use super::{
+    Access, Layout, MAX_FIGURE, MAX_REGISTER_FILES, Machine, Model, RegisterClass, RegisterFile, Resource, Timing,
+};
+use crate::form::{self, Shape};
+use crate::{Error, Fidelity};
+use iced_x86::Code;
 use std::str::{FromStr, SplitAsciiWhitespace as Words};
+use std::sync::LazyLock;
 
 type Result<T, E = String> = std::result::Result<T, E>;
 
-/// Resources are kept in 64-bit sets.
+pub(super) const VERSION: &str = "1";
+/// Resources and their units are kept in 64-bit sets.
 const MAX_RESOURCES: usize = 64;
 
-/// The error has the number of the line at fault.
-pub(super) fn parse(text: &str) -> Result<Model, (usize, String)> {
-    let mut model = Model::default();
-    for (at, line) in text.lines().enumerate() {
-        let mut words = line.split('#').next().unwrap_or_default().split_ascii_whitespace();
-        if let Some(keyword) = words.next() {
-            statement(&mut model, keyword, words).map_err(|cause| (at + 1, cause))?;
-        }
-    }
-    Ok(model)
+/// Who wrote the text. Class numbers change with the generated data, so only that may use them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Generated,
+    Written,
 }
 
-fn statement(model: &mut Model, keyword: &str, mut words: Words) -> Result<()> {
-    let mut word = || words.next().ok_or_else(|| format!("`{keyword}` needs a value"));
-    match keyword {
-        "padfn-model" => {}
-        "name" => model.name = word()?.into(),
-        "dispatch-width" => model.machine.dispatch_width = number(word()?)?,
-        "reorder-buffer" => model.machine.reorder_buffer = number(word()?)?,
-        "retire-width" => model.machine.retire_width = number(word()?)?,
-        "resource" if model.machine.resources.len() == MAX_RESOURCES => {
-            return Err(format!("more than {MAX_RESOURCES} resources"));
+impl Model {
+    /// Reads a model file.
+    pub fn parse(text: &str) -> Result<Model, Error> {
+        parse(text.trim_start_matches('\u{feff}'), Origin::Written)
+    }
+}
+
+pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
+    let mut model = Model::default();
+    let mut lines = (1..).zip(text.lines()).filter_map(|(line, text)| {
+        let mut words = text.split('#').next().unwrap_or_default().split_ascii_whitespace();
+        Some((line, words.next()?, words))
+    });
+    let mut last = match lines.next().map(|(line, keyword, mut words)| (line, keyword, words.next())) {
+        Some((line, "padfn-model", Some(VERSION))) => line,
+        Some((line, "padfn-model", version)) => {
+            let cause = format!("this padfn reads models of version {VERSION}, not `{}`", version.unwrap_or_default());
+            return Err(Error::Model { line, cause });
         }
-        "resource" => model.machine.resources.push(resource(model, word()?, words)?),
-        "registers" => model.machine.register_files.push(register_file(word()?, words)?),
-        "timing" => model.timings.push(timing(model, words)?),
-        "classes" => {
-            for class in words {
-                let class: usize = number(class)?;
+        other => {
+            let cause = format!("a model starts with `padfn-model {VERSION}`");
+            return Err(Error::Model { line: other.map_or(1, |first| first.0), cause });
+        }
+    };
+    let mut names = Some(lines.clone().filter(|line| line.1 == "resource").filter_map(|mut line| line.2.next()));
+    for (line, keyword, words) in lines {
+        let declared =
+            names.take_if(|_| keyword == "resource").map_or(Ok(()), |names| declare_resources(&mut model, names));
+        declared
+            .and_then(|()| statement(&mut model, keyword, words, origin))
+            .map_err(|cause| Error::Model { line, cause })?;
+        last = line;
+    }
+    complete(&mut model.machine).map(|()| model).map_err(|cause| Error::Model { line: last, cause })
+}
+
+fn statement(model: &mut Model, keyword: &str, mut words: Words, origin: Origin) -> Result<()> {
+    let mut word = || words.next().ok_or_else(|| format!("`{keyword}` needs a value"));
+    let latest = (model.timings.len() as u16).checked_sub(1).ok_or("no `timing` line comes before this one");
+    let machine = &mut model.machine;
+    match keyword {
+        "base" if !machine.resources.is_empty() || machine.dispatch_width != 0 => {
+            return Err("`base` comes first".into());
+        }
+        "base" => {
+            let name = word()?;
+            let fidelity = if words.clone().next() == Some("hardware") { Fidelity::Hardware } else { Fidelity::Llvm };
+            words
+                .next()
+                .filter(|&word| word != "hardware" && word != "llvm")
+                .map_or(Ok(()), |word| Err(unknown(word)))?;
+            *model = Model { note: None, ..Model::built_in(name, fidelity).map_err(|error| error.to_string())? };
+        }
+        "name" => model.name = word()?.into(),
+        "note" => model.note = Some(words.by_ref().collect::<Vec<_>>().join(" ")),
+        "dispatch-width" => machine.dispatch_width = number(word()?)?,
+        "reorder-buffer" => machine.reorder_buffer = number(word()?)?,
+        "retire-width" => machine.retire_width = number(word()?)?,
+        "resource" => return add_resource(model, word()?, words),
+        "registers" if machine.register_files.len() == MAX_REGISTER_FILES => {
+            return Err(format!("more than {MAX_REGISTER_FILES} register files"));
+        }
+        "registers" => return register_file(word()?, words).map(|file| machine.register_files.push(file)),
+        "timing" if model.timings.len() == usize::from(u16::MAX) => return Err("too many `timing` lines".into()),
+        "timing" => return timing(model, words).map(|timing| model.timings.push(timing)),
+        "classes" if origin == Origin::Generated => {
+            for class in words.by_ref() {
+                let class = number::<u32>(class)? as usize;
                 model.by_class.resize(model.by_class.len().max(class + 1), None);
-                model.by_class[class] = Some(model.timings.len() as u16 - 1);
+                model.by_class[class] = Some(latest?);
             }
         }
-        _ => return Err(format!("unknown keyword `{keyword}`")),
+        "forms" => {
+            for pattern in words.by_ref() {
+                let latest = latest?;
+                model.by_form.extend(forms(pattern)?.into_iter().map(|form| (form, latest)));
+            }
+        }
+        _ => mechanism(model, keyword, word())?,
+    }
+    words.next().map_or(Ok(()), |extra| Err(format!("`{extra}` is one word too many")))
+}
+
+fn mechanism(model: &mut Model, keyword: &str, value: Result<&str>) -> Result<()> {
+    let port = value.clone().and_then(|name| resource_named(model, name));
+    let mechanisms = &mut model.machine.mechanisms;
+    if let Some((_, figure)) = mechanisms.figures().into_iter().find(|known| known.0 == keyword) {
+        *figure = number(value?)?;
+    } else if let Some((_, choice)) = mechanisms.ports().into_iter().find(|known| known.0 == keyword) {
+        *choice = Some(port?);
+    } else {
+        return Err(format!("unknown keyword `{keyword}`"));
     }
     Ok(())
 }
 
-fn number<T: FromStr>(text: &str) -> Result<T> {
-    text.parse().map_err(|_| format!("`{text}` is not a number that fits here"))
+/// The forms that `NAME:SHAPE` stands for. A `*` ends a name that stands for all that start so.
+fn forms(pattern: &str) -> Result<Vec<(Code, Shape)>> {
+    static NAMES: LazyLock<Vec<(String, Code)>> = LazyLock::new(|| {
+        let mut names: Vec<_> = Code::values().map(|code| (format!("{code:?}"), code)).collect();
+        names.sort_unstable();
+        names
+    });
+    let (name, shape) = pattern.split_once(':').ok_or_else(|| format!("`{pattern}` needs a shape, such as `:reg`"))?;
+    let (shape, start): (Shape, _) = (shape.parse()?, name.trim_end_matches('*'));
+    let found: Vec<_> = NAMES[NAMES.partition_point(|known| &known.0[..] < start)..]
+        .iter()
+        .take_while(|known| known.0 == name || start != name && known.0.starts_with(start))
+        .filter(|known| form::find(known.1, shape).or(form::find(known.1, shape.plain())).is_some())
+        .map(|known| (known.1, shape))
+        .collect();
+    if found.is_empty() { Err(format!("unknown form `{pattern}`")) } else { Ok(found) }
+}
+
+fn number<T: FromStr + Copy + Into<i64>>(text: &str) -> Result<T> {
+    let fits = |&value: &T| value.into().unsigned_abs() <= MAX_FIGURE.into();
+    text.parse().ok().filter(fits).ok_or_else(|| format!("`{text}` is not a whole number of at most {MAX_FIGURE}"))
+}
+
+fn positive(text: &str) -> Result<u32> {
+    number(text).and_then(|value| if value == 0 { Err("0 is too little here".into()) } else { Ok(value) })
+}
+
+fn unknown(word: &str) -> String {
+    format!("unknown setting `{word}`")
 }
 
 fn setting(word: &str) -> (&str, &str) {
@@ -55,7 +154,7 @@ fn setting(word: &str) -> (&str, &str) {
 }
 
 /// A list like `a:1,b:2`.
-fn pairs<K, V: FromStr>(list: &str, key: impl Fn(&str) -> Result<K>) -> Result<Vec<(K, V)>> {
+fn pairs<K, V: FromStr + Copy + Into<i64>>(list: &str, key: impl Fn(&str) -> Result<K>) -> Result<Vec<(K, V)>> {
     let pair = |item: &str| {
         let (name, value) = item.split_once(':').ok_or_else(|| format!("`{item}` needs a colon and a number"))?;
         Ok((key(name)?, number(value)?))
@@ -68,22 +167,54 @@ fn resource_named(model: &Model, name: &str) -> Result<u8> {
     at.map(|at| at as u8).ok_or_else(|| format!("unknown resource `{name}`"))
 }
 
-fn resource(model: &Model, name: &str, words: Words) -> Result<Resource> {
+/// A line that names a known resource takes its place.
+fn add_resource(model: &mut Model, name: &str, words: Words) -> Result<()> {
     let mut resource = Resource { name: name.into(), units: 1, ..Resource::default() };
     for word in words {
         match setting(word) {
-            ("units", units) => resource.units = number(units)?,
-            ("queue", size) => resource.queue = Some(number(size)?),
+            ("units", units) => resource.units = positive(units)?,
+            ("queue", size) => resource.queue = Some(positive(size)?),
             ("holds", "loads") => resource.holds = Some(Access::Loads),
             ("holds", "stores") => resource.holds = Some(Access::Stores),
             ("of", names) => {
                 resource.members = names.split(',').map(|name| resource_named(model, name)).collect::<Result<_>>()?;
                 resource.units = resource.members.len() as u32;
             }
-            _ => return Err(format!("unknown setting `{word}`")),
+            _ => return Err(unknown(word)),
         }
     }
-    Ok(resource)
+    let at = resource_named(model, name)?;
+    model.machine.resources[usize::from(at)] = resource;
+    Ok(())
+}
+
+/// Gives each resource its number, so that a group can come before its members.
+fn declare_resources<'t>(model: &mut Model, names: impl Iterator<Item = &'t str>) -> Result<()> {
+    for name in names {
+        if resource_named(model, name).is_err() {
+            model.machine.resources.push(Resource { name: name.into(), ..Resource::default() });
+        }
+        if model.machine.resources.len() > MAX_RESOURCES {
+            return Err(format!("the model has more than {MAX_RESOURCES} resources"));
+        }
+    }
+    Ok(())
+}
+
+/// Checks what no one line can show, and works out the layout.
+fn complete(machine: &mut Machine) -> Result<()> {
+    let is_group = |&member: &u8| !machine.resources[usize::from(member)].members.is_empty();
+    if let Some(group) = machine.resources.iter().find(|group| group.members.iter().any(is_group)) {
+        return Err(format!("the group `{}` has a group among its members", group.name));
+    }
+    if machine.plain_resources().map(|plain| plain.units as usize).sum::<usize>() > MAX_RESOURCES {
+        return Err(format!("the model has more than {MAX_RESOURCES} units"));
+    }
+    if machine.dispatch_width == 0 {
+        return Err("the model needs a `dispatch-width` of at least 1".into());
+    }
+    machine.layout = Layout::new(machine);
+    machine.mechanisms.check(machine.is_in_order())
 }
 
 fn register_file(name: &str, words: Words) -> Result<RegisterFile> {
@@ -99,7 +230,7 @@ fn register_file(name: &str, words: Words) -> Result<RegisterFile> {
             ("eliminates", classes) => file.eliminates = classes.split(',').map(class).collect::<Result<_>>()?,
             ("moves", moves) => file.moves = number(moves)?,
             ("zero-moves-only", "") => file.zero_moves_only = true,
-            _ => return Err(format!("unknown setting `{word}`")),
+            _ => return Err(unknown(word)),
         }
     }
     Ok(file)
@@ -115,10 +246,19 @@ fn timing(model: &Model, words: Words) -> Result<Timing> {
             ("results", results) => timing.results = pairs(results, str::parse)?,
             ("late", late) => timing.late = pairs(late, str::parse)?,
             ("ignores", roles) => timing.ignores = roles.split(',').map(str::parse).collect::<Result<_>>()?,
+            ("waits", roles) => timing.waits = roles.split(',').map(str::parse).collect::<Result<_>>()?,
             ("zero", "") => timing.zero = true,
             ("move", "") => timing.is_move = true,
-            _ => return Err(format!("unknown setting `{word}`")),
+            ("complex", "") => timing.complex = true,
+            _ => return Err(unknown(word)),
         }
+    }
+    let uses = &timing.uses;
+    if (0..uses.len()).any(|at| uses[at].1 == 0 || uses[..at].iter().any(|earlier| earlier.0 == uses[at].0)) {
+        return Err("`uses` names each resource once, for at least one cycle".into());
+    }
+    if timing.results.iter().any(|result| result.1 > timing.latency) {
+        return Err("no result can take longer than `latency`".into());
     }
     Ok(timing)
 }

@@ -1,0 +1,121 @@
+//! The cycle-level simulator.
+
+mod decode;
+mod front;
+mod in_order;
+mod memory;
+pub(crate) mod observer;
+mod out_of_order;
+pub(crate) mod ports;
+mod rename;
+mod repetition;
+pub(crate) mod window;
+
+use crate::Options;
+use crate::model::{Access, Machine};
+use crate::program::{Op, Program};
+use front::FrontEnd;
+use memory::LoadStoreUnit;
+use observer::Observer;
+use ports::Ports;
+use rename::Renamer;
+use repetition::Search;
+use window::{Slot, Window};
+
+/// The hardware that both kinds of core have.
+struct Units<'a> {
+    machine: &'a Machine,
+    window: Window<'a>,
+    renamer: Renamer<'a>,
+    memory: LoadStoreUnit,
+    ports: Ports<'a>,
+}
+
+trait Core<'a> {
+    /// Runs cycle `now`. The program ends before the operation with sequence number `end`.
+    fn cycle(&mut self, end: u64, now: u64, observer: &mut impl Observer);
+    fn units(&self) -> &Units<'a>;
+    /// The first operation that no stage has taken yet.
+    fn fetched(&self) -> u64;
+    /// Appends the core's own state, relative to `now`.
+    fn describe(&self, now: u64, state: &mut Vec<u64>);
+}
+
+impl<'a> Units<'a> {
+    fn start_cycle(&mut self, now: u64) {
+        self.renamer.start_cycle();
+        self.ports.release(now);
+    }
+
+    fn enter(&mut self, now: u64, observer: &mut impl Observer) -> u64 {
+        let op = self.window.next_op();
+        let sequence = self.window.enter(now);
+        self.renamer.rename(&mut self.window, op, now, observer);
+        self.memory.enter(&mut self.window, op, now, observer);
+        sequence
+    }
+
+    fn issue(&mut self, sequence: u64, now: u64, observer: &mut impl Observer, woken: impl FnMut(u64, &Slot)) {
+        let op = self.window.op(sequence);
+        if self.window.slot(sequence).eliminated {
+            self.ports.bookings.clear();
+        } else {
+            self.ports.book(&self.window.program.demands[op.demand], now);
+        }
+        self.window.issue(sequence, now, observer, woken);
+        observer.issued(sequence, op, self.window.slot(sequence), &self.ports.bookings);
+    }
+
+    fn oldest(&self) -> Option<&Slot> {
+        (self.window.head < self.window.tail).then(|| self.window.slot(self.window.head))
+    }
+
+    fn retire(&mut self, now: u64, observer: &mut impl Observer) -> &'a Op {
+        let sequence = self.window.head;
+        let (op, slot) = (self.window.op(sequence), self.window.slot(sequence));
+        if !slot.eliminated {
+            self.renamer.retire(op);
+        }
+        self.memory.retire(op);
+        observer.retired(sequence, op, slot, now);
+        self.window.head += 1;
+        op
+    }
+}
+
+/// Runs the program `options.iterations` times over, and returns the cycles that this takes.
+pub(crate) fn simulate(machine: &Machine, program: &Program, options: &Options, observer: &mut impl Observer) -> u64 {
+    let queue = |chosen: u32, access| if chosen == 0 { machine.queue_for(access) } else { chosen };
+    let (loads, stores) = (queue(options.load_queue, Access::Loads), queue(options.store_queue, Access::Stores));
+    let units = Units {
+        machine,
+        // The window grows as it fills. A source that is needed early looks back at retired operations too.
+        window: Window::new(program, if program.hindsight == 0 { 32 } else { machine.reorder_buffer as usize + 128 }),
+        renamer: Renamer::new(machine, program.families, options.register_file_size),
+        memory: LoadStoreUnit::new(loads, stores, !options.no_alias),
+        ports: Ports::new(&machine.layout, &program.demands),
+    };
+    let end = program.ops.len() as u64 * u64::from(options.iterations);
+    if machine.is_in_order() {
+        run(in_order::InOrder::new(units), end, options.skip_ahead, observer)
+    } else {
+        let front = FrontEnd::new(machine, program, options);
+        run(out_of_order::OutOfOrder::new(units, front, options.width(machine)), end, options.skip_ahead, observer)
+    }
+}
+
+fn run<'a>(mut core: impl Core<'a>, mut end: u64, skip_ahead: bool, observer: &mut impl Observer) -> u64 {
+    let mut search = skip_ahead.then(Search::default);
+    let (mut now, mut skipped) = (0, 0);
+    while core.units().window.head < end {
+        core.cycle(end, now, observer);
+        if let Some(period) = search.as_mut().and_then(|search| search.step(&core, now, observer)) {
+            // The run is shortened by whole periods. No stage may have seen the new end coming.
+            let times = (end - core.fetched()).saturating_sub(1) / period.ops;
+            observer.repeat(&period.start, times);
+            (end, skipped, search) = (end - times * period.ops, times * period.cycles, None);
+        }
+        now += 1;
+    }
+    now + skipped
+}

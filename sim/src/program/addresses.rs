@@ -1,0 +1,241 @@
+//! Finds the store that each load reads from, without knowing the value of any register.
+//!
+//! Values are numbered: each is an unknown plus a constant, and the same instruction makes the same unknown from the
+//! same inputs. Two accesses meet only where their unknowns are equal. All others are taken to be apart.
+
+use crate::Statement;
+use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, UsedMemory};
+use std::collections::HashMap;
+
+/// An instruction's access to memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Access {
+    pub base: Register,
+    pub index: Register,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Source {
+    /// The position of the store in the block. If that is not before the load, it is of the iteration before.
+    pub store: usize,
+    /// The store holds all the bytes of the load, so it can be forwarded.
+    pub covers: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Traffic {
+    pub load: Option<Access>,
+    pub store: Option<Access>,
+    pub source: Option<Source>,
+    /// Some load has this store as its source.
+    pub is_source: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Value {
+    /// Zero for none.
+    unknown: u32,
+    constant: u64,
+}
+
+impl Value {
+    fn plus(self, constant: u64) -> Value {
+        Value { constant: self.constant.wrapping_add(constant), ..self }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Recipe<'a> {
+    Initial(Register),
+    /// A segment, a symbol, and the unknowns of base and index with the scale.
+    Sum(Register, Option<&'a str>, u32, u32, u32),
+    Loaded(Value, u64),
+    /// A position in the block, the register written, and the inputs.
+    Computed(usize, Register, Vec<Value>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Stored {
+    /// Instructions run before it.
+    time: usize,
+    start: Value,
+    size: u64,
+    value: Value,
+}
+
+#[derive(Default)]
+struct State<'a> {
+    unknowns: HashMap<Recipe<'a>, u32>,
+    registers: HashMap<Register, Value>,
+    /// The latest store to each byte.
+    bytes: HashMap<Value, Stored>,
+    /// How far this copy of the block lies from the first.
+    shift: u64,
+}
+
+fn reads(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+fn writes(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+fn access(memory: &UsedMemory) -> Access {
+    Access { base: memory.base(), index: memory.index(), size: memory.memory_size().size().clamp(1, 64) as u64 }
+}
+
+impl<'a> State<'a> {
+    fn number(&mut self, recipe: Recipe<'a>) -> Value {
+        let next = self.unknowns.len() as u32 + 1;
+        Value { unknown: *self.unknowns.entry(recipe).or_insert(next), constant: 0 }
+    }
+
+    fn register(&mut self, register: Register) -> Value {
+        let register = register.full_register();
+        match self.registers.get(&register) {
+            Some(&value) => value,
+            None if register == Register::None => Value::default(),
+            None => self.number(Recipe::Initial(register)),
+        }
+    }
+
+    fn address(&mut self, statement: &'a Statement, memory: &UsedMemory) -> Value {
+        let (base, index) = (self.register(memory.base()), self.register(memory.index()));
+        let segment = Some(memory.segment()).filter(|segment| matches!(segment, Register::FS | Register::GS));
+        let is_operand = memory.base() != Register::RSP && memory.base() != Register::ESP;
+        let symbol = statement.spelling.displacement.as_deref().filter(|_| is_operand);
+        let displacement = match memory.displacement() {
+            _ if symbol.is_some() => 0,
+            target if is_operand && statement.instruction.is_ip_rel_memory_operand() => target.wrapping_add(self.shift),
+            narrow if memory.base().is_gpr32() => narrow as i32 as u64,
+            wide => wide,
+        };
+        let sum = match (segment, symbol, index.unknown) {
+            (None, None, 0) => Value { constant: 0, ..base },
+            _ => self.number(Recipe::Sum(
+                segment.unwrap_or_default(),
+                symbol,
+                base.unknown,
+                index.unknown,
+                memory.scale(),
+            )),
+        };
+        sum.plus(base.constant).plus(index.constant.wrapping_mul(memory.scale().into())).plus(displacement)
+    }
+
+    fn operand(&mut self, instruction: &Instruction, at: u32, loaded: Value) -> Value {
+        match instruction.op_kind(at) {
+            OpKind::Register => self.register(instruction.op_register(at)),
+            OpKind::Memory => loaded,
+            OpKind::Immediate32 => Value::default().plus(instruction.immediate32() as i32 as u64),
+            _ => Value::default().plus(instruction.try_immediate(at).unwrap_or(0)),
+        }
+    }
+
+    /// The value of the first operand, or of what is pushed, where it is an input plus a constant.
+    fn result(&mut self, statement: &'a Statement, loaded: Value) -> Option<Value> {
+        let instruction = &statement.instruction;
+        if statement.spelling.operand.is_some()
+            || instruction.op0_register().is_gpr8()
+            || instruction.op0_register().is_gpr16()
+        {
+            return None;
+        }
+        let [first, second] = [0, 1].map(|at| self.operand(instruction, at, loaded));
+        Some(match instruction.mnemonic() {
+            Mnemonic::Mov | Mnemonic::Movsxd => second,
+            Mnemonic::Push => first,
+            Mnemonic::Pop => loaded,
+            Mnemonic::Add if second.unknown == 0 => first.plus(second.constant),
+            Mnemonic::Sub if second.unknown == 0 => first.plus(second.constant.wrapping_neg()),
+            Mnemonic::Sub | Mnemonic::Xor if first == second => Value::default(),
+            Mnemonic::Inc => first.plus(1),
+            Mnemonic::Dec => first.plus(u64::MAX),
+            Mnemonic::Lea => {
+                let base =
+                    if instruction.is_ip_rel_memory_operand() { Register::None } else { instruction.memory_base() };
+                let (index, scale) = (instruction.memory_index(), instruction.memory_index_scale());
+                let (size, displacement) = (instruction.memory_size(), instruction.memory_displacement64());
+                self.address(
+                    statement,
+                    &UsedMemory::new(Register::None, base, index, scale, displacement, size, OpAccess::None),
+                )
+            }
+            _ => return None,
+        })
+    }
+
+    /// Runs the instruction that is `time` instructions into the run of a block of `length`.
+    fn run(
+        &mut self,
+        statement: &'a Statement,
+        time: usize,
+        length: usize,
+        factory: &mut InstructionInfoFactory,
+    ) -> Traffic {
+        let (instruction, position) = (&statement.instruction, time % length);
+        let info = factory.info(instruction);
+        let load = info.used_memory().iter().find(|memory| reads(memory.access()));
+        let store = info.used_memory().iter().find(|memory| writes(memory.access()));
+        let mut traffic = Traffic { load: load.map(access), store: store.map(access), ..Traffic::default() };
+
+        let mut loaded = Value::default();
+        if let Some(memory) = load {
+            let (start, size) = (self.address(statement, memory), access(memory).size);
+            let stores: Vec<Option<Stored>> =
+                (0..size).map(|byte| self.bytes.get(&start.plus(byte)).copied()).collect();
+            let latest = stores.iter().flatten().max_by_key(|stored| stored.time).copied();
+            let covers = stores.iter().all(|&stored| stored == latest);
+            let recent = latest.filter(|stored| time - stored.time <= length);
+            traffic.source = recent.map(|stored| Source { store: stored.time % length, covers });
+            loaded = match latest {
+                Some(stored) if covers && stored.start == start && stored.size == size => stored.value,
+                Some(stored) => self.number(Recipe::Computed(position, Register::None, vec![start, stored.value])),
+                None => self.number(Recipe::Loaded(start, size)),
+            };
+        }
+        let sources = info.used_registers().iter().filter(|used| reads(used.access()));
+        let inputs: Vec<Value> = sources.map(|used| self.register(used.register())).chain([loaded]).collect();
+        let result = self.result(statement, loaded);
+        if let Some(memory) = store {
+            let (start, size) = (self.address(statement, memory), access(memory).size);
+            let value =
+                result.unwrap_or_else(|| self.number(Recipe::Computed(position, Register::None, inputs.clone())));
+            self.bytes.extend((0..size).map(|byte| (start.plus(byte), Stored { time, start, size, value })));
+        }
+        let (stack, frame) = (self.register(Register::RSP), self.register(Register::RBP));
+        for used in info.used_registers().iter().filter(|used| writes(used.access())) {
+            let register = used.register().full_register();
+            let value = match (register, instruction.stack_pointer_increment()) {
+                (Register::RSP, _) if instruction.mnemonic() == Mnemonic::Leave => {
+                    frame.plus(used.register().size() as u64)
+                }
+                (Register::RSP, step) if step != 0 => stack.plus(step as u64),
+                _ => result.unwrap_or_else(|| self.number(Recipe::Computed(position, register, inputs.clone()))),
+            };
+            self.registers.insert(register, value);
+        }
+        traffic
+    }
+}
+
+/// What each instruction loads and stores, once the block has settled into its repetition.
+pub(super) fn traffic(block: &[Statement], is_loop: bool, iterations: u32) -> Vec<Traffic> {
+    const SETTLING: u32 = 3;
+    let (mut state, mut factory) = (State::default(), InstructionInfoFactory::new());
+    let size: usize = block.iter().map(|statement| statement.bytes().len()).sum();
+    let mut traffic = Vec::new();
+    for iteration in 0..iterations.min(SETTLING) as usize {
+        state.shift = if is_loop { 0 } else { (iteration * size) as u64 };
+        let times = (iteration * block.len()..).zip(block);
+        traffic = times.map(|(time, statement)| state.run(statement, time, block.len(), &mut factory)).collect();
+    }
+    for at in 0..traffic.len() {
+        if let Some(source) = traffic[at].source {
+            traffic[source.store].is_source = true;
+        }
+    }
+    traffic
+}

@@ -1,0 +1,347 @@
+//! Splits each instruction into the micro-ops that load, compute and store, as Intel's big cores do.
+//!
+//! The model's figures for a form name all its ports. Those of its load and store are taken off, and what is left
+//! computes, one micro-op a port cycle. Registers are renamed whole, and the carry flag apart from the others.
+
+use super::addresses::{Access, Traffic};
+use super::fusion::{self, MicroFusion};
+use super::{Builder, Encoding, Facts, Known, Op, Place, Read, Write};
+use crate::form::{Reg, Role, Shape};
+use crate::model::{Mechanisms, Model, Timing};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+
+type Uses = Vec<(u8, u32)>;
+
+const OTHER_FLAGS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::PF;
+
+/// What an instruction's neighbours make of it.
+#[derive(Clone, Copy)]
+struct Context {
+    traffic: Traffic,
+    synchronises: bool,
+    /// It takes in the branch after it.
+    absorbs: bool,
+    absorbed: bool,
+    /// The branch that it is or takes in closes the loop.
+    taken: bool,
+}
+
+struct Splitter<'a, 'b> {
+    builder: &'b mut Builder<'a>,
+    model: &'a Model,
+    mechanisms: &'a Mechanisms,
+    carry: Place,
+    loaded: Place,
+    computed: Place,
+    /// For each store that a load reads from, what stands for its bytes.
+    stored: Vec<Option<Place>>,
+    /// The micro-ops of the current instruction.
+    ops: Vec<(Op, Uses)>,
+}
+
+pub(super) fn lower<'a>(
+    builder: &mut Builder<'a>,
+    model: &'a Model,
+    block: &[Known],
+    traffic: &[Traffic],
+    call_latency: Option<u32>,
+) {
+    let [carry, loaded, computed] = [(); 3].map(|()| builder.registers.temporary());
+    let stored = traffic.iter().map(|traffic| traffic.is_source.then(|| builder.registers.temporary())).collect();
+    let is_loop = builder.program.is_loop;
+    let mechanisms = &model.machine.mechanisms;
+    let mut splitter = Splitter { builder, model, mechanisms, carry, loaded, computed, stored, ops: Vec::new() };
+    let synchronisations = fusion::stack_synchronisations(block.iter().map(|known| known.instruction));
+    let mut absorbed = false;
+    for (at, known) in block.iter().enumerate() {
+        let absorbs = block.get(at + 1).is_some_and(|next| fusion::fuses_with(known.instruction, next.instruction));
+        let taken = is_loop && at + 1 + usize::from(absorbs) == block.len();
+        let context = Context { traffic: traffic[at], synchronises: synchronisations[at], absorbs, absorbed, taken };
+        splitter.instruction(at, known, context, call_latency);
+        absorbed = absorbs;
+    }
+}
+
+fn one(ports: Option<u8>) -> Uses {
+    ports.map(|ports| (ports, 1)).into_iter().collect()
+}
+
+impl Splitter<'_, '_> {
+    fn whole(&mut self, reg: Reg) -> Place {
+        Place { parts: 1, ..self.builder.registers.place(reg) }
+    }
+
+    fn address_reads(&mut self, access: Access) -> Vec<Read> {
+        let named = [access.base, access.index].into_iter().filter(|&register| register != Register::None);
+        named.map(|register| Read::of(self.whole(register.into()))).collect()
+    }
+
+    fn flags(&mut self, bits: u32) -> Vec<Place> {
+        let parts = [(RflagsBits::CF, self.carry), (OTHER_FLAGS, self.whole(Reg::FLAGS))];
+        parts.into_iter().filter(|part| part.0 & bits != 0).map(|part| part.1).collect()
+    }
+
+    /// The registers that it computes from, and those that it sets.
+    fn registers(&mut self, known: &Known, traffic: &Traffic) -> (Vec<Read>, Vec<(Role, Write)>) {
+        let Known { instruction, timing, operands, .. } = *known;
+        let accesses = traffic.load.is_some() || traffic.store.is_some();
+        let resolve = |&role: &Role| {
+            let reg = role.resolve(instruction)?;
+            let is_engine = fusion::uses_stack_engine(instruction) && matches!(role, Role::Fixed(_));
+            let is_address = accesses && matches!(role, Role::Base | Role::Index);
+            (!is_engine && !is_address && reg != Reg::FLAGS && !reg.iced().is_ip()).then_some((role, reg))
+        };
+        let written: Vec<(Role, Reg)> = operands.writes.iter().filter_map(resolve).collect();
+        let merged = written.iter().copied().filter(|(_, reg)| reg.iced().is_gpr8() || reg.iced().is_gpr16());
+        let sources = operands.reads.iter().filter(|role| !timing.ignores.contains(role)).chain(&timing.waits);
+        let mut reads: Vec<Read> =
+            sources.filter_map(resolve).chain(merged).map(|(_, reg)| Read::of(self.whole(reg))).collect();
+
+        // A shift by `cl` may be by zero, which keeps the flags.
+        let keeps_flags =
+            instruction.op1_register() == Register::CL && operands.reads.contains(&Role::Fixed(Register::CL.into()));
+        reads.extend(
+            self.flags(if keeps_flags { u32::MAX } else { instruction.rflags_read() }).into_iter().map(Read::of),
+        );
+        let write = |place, register| Write { register: Some(register), ..Write::of(place, 0) };
+        let mut writes: Vec<_> = written.into_iter().map(|(role, reg)| (role, write(self.whole(reg), reg))).collect();
+        let flags = self.flags(instruction.rflags_modified());
+        writes.extend(flags.into_iter().map(|place| (Role::Fixed(Reg::FLAGS), write(place, Reg::FLAGS))));
+        (reads, writes)
+    }
+
+    /// The ports of each micro-op that computes. A unit behind a port, such as the divider, goes with the first.
+    fn computations(&self, known: &Known, context: Context) -> Vec<Uses> {
+        let (instruction, mechanisms) = (known.instruction, self.mechanisms);
+        let is_jump = !matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+        let is_near = instruction.is_jmp_short_or_near() || instruction.is_jmp_near_indirect();
+        match instruction.mnemonic() {
+            _ if context.absorbed || fusion::is_eliminated(instruction, mechanisms) => return Vec::new(),
+            Mnemonic::Push | Mnemonic::Pop => return Vec::new(),
+            _ if context.absorbs || instruction.is_jcc_short_or_near() => {
+                return vec![one(if context.taken { mechanisms.taken_branch_ports } else { mechanisms.branch_ports })];
+            }
+            _ if is_jump && (is_near || fusion::uses_stack_engine(instruction)) => {
+                return vec![one(mechanisms.taken_branch_ports)];
+            }
+            _ => {}
+        }
+        let layout = &self.model.machine.layout;
+        let mut uses = known.timing.uses.clone();
+        let (load, store) = (context.traffic.load, context.traffic.store);
+        let accesses = [
+            load.and(mechanisms.load_ports),
+            store.and(mechanisms.store_data_ports),
+            store.and(mechanisms.simple_store_address_ports),
+        ];
+        for ports in accesses.into_iter().flatten() {
+            let spare = uses
+                .iter_mut()
+                .filter(|(used, cycles)| *cycles > 0 && layout.members_of(*used) & layout.members_of(ports) != 0);
+            if let Some((_, cycles)) =
+                spare.min_by_key(|(used, _)| (layout.members_of(*used) ^ layout.members_of(ports)).count_ones())
+            {
+                *cycles -= 1;
+            }
+        }
+        let is_port = |&(used, _): &(u8, u32)| {
+            let known = [
+                mechanisms.integer_ports,
+                mechanisms.load_ports,
+                mechanisms.simple_store_address_ports,
+                mechanisms.store_data_ports,
+            ];
+            known.into_iter().flatten().any(|ports| layout.members_of(ports) & layout.members_of(used) != 0)
+        };
+        let (ports, units): (Uses, Uses) = uses.into_iter().filter(|used| used.1 > 0).partition(is_port);
+        let mut all: Vec<Uses> =
+            ports.into_iter().flat_map(|(used, cycles)| (0..cycles).map(move |_| vec![(used, 1)])).collect();
+        match all.first_mut() {
+            Some(first) => first.extend(units),
+            None if !units.is_empty() => all.push(units),
+            None => {}
+        }
+        all
+    }
+
+    fn load_latency(&self, known: &Known, access: Access) -> u32 {
+        let instruction = known.instruction;
+        let is_vector = (0..instruction.op_count()).any(|at| instruction.op_register(at).is_vector_register());
+        match access.size {
+            17.. => self.mechanisms.wide_load_latency,
+            _ if is_vector && instruction.op0_register().size() > 16 => self.mechanisms.wide_load_latency,
+            _ if is_vector => self.mechanisms.vector_load_latency,
+            _ => self.mechanisms.load_latency,
+        }
+    }
+
+    /// A pointer that comes straight from a load, with a small offset, is looked up a cycle sooner.
+    fn chases(&self, instruction: &Instruction, access: Access) -> bool {
+        matches!(instruction.mnemonic(), Mnemonic::Mov)
+            && access.index == Register::None
+            && instruction.memory_displacement64() < 2048
+            && instruction.op0_register().full_register() == access.base.full_register()
+    }
+
+    fn load(&mut self, known: &Known, traffic: &Traffic, access: Access) -> Op {
+        let (mechanisms, plain) = (self.mechanisms, self.load_latency(known, access));
+        let mut reads = self.address_reads(access);
+        reads.extend(traffic.source.and_then(|source| self.stored[source.store]).map(Read::of));
+        let latency = match traffic.source {
+            Some(source) if source.covers => {
+                (mechanisms.forwarding_latency + plain).saturating_sub(mechanisms.load_latency)
+            }
+            Some(_) => mechanisms.failed_forwarding_latency,
+            None if self.chases(known.instruction, access) => mechanisms.chase_latency,
+            None => plain,
+        };
+        let writes = vec![Write::of(self.loaded, latency)];
+        Op { uops: 1, latency, reads, writes, loads: true, load_barrier: known.operands.load_barrier, ..Op::default() }
+    }
+
+    /// The figures that hold from the sources to the results, the load aside.
+    fn computing_latency(&self, known: &Known, traffic: &Traffic) -> u32 {
+        let shape = Shape::of(known.instruction);
+        let on_registers = (shape.0 & (Shape::MEMORY | Shape::LOCK) == Shape::MEMORY
+            && (traffic.load.is_some() || traffic.store.is_some()))
+        .then(|| self.model.timing_of(known.instruction.code(), Shape(shape.0 & !(Shape::MEMORY | Shape::BROADCAST))));
+        match (on_registers.flatten(), traffic.load) {
+            (Some(Timing { latency, .. }), _) => *latency,
+            (None, Some(access)) => known.timing.latency.saturating_sub(self.load_latency(known, access)),
+            (None, None) => known.timing.latency,
+        }
+        .max(1)
+    }
+
+    fn store(&mut self, at: usize, known: &Known, access: Access, data: Vec<Read>) -> u32 {
+        let (mechanisms, fusion) = (self.mechanisms, MicroFusion::of_store(known.instruction, self.mechanisms));
+        let ports = if access.index == Register::None {
+            mechanisms.simple_store_address_ports
+        } else {
+            mechanisms.store_address_ports
+        };
+        let address = Op { uops: 1, latency: 1, reads: self.address_reads(access), ..Op::default() };
+        let writes = self.stored[at].map(|place| Write::of(place, 0)).into_iter().collect();
+        let (uops, store_barrier) = ((fusion != MicroFusion::Fused).into(), known.operands.store_barrier);
+        let data = Op { uops, latency: 1, reads: data, writes, stores: true, store_barrier, ..Op::default() };
+        self.ops.extend([(address, one(ports)), (data, one(mechanisms.store_data_ports))]);
+        (fusion == MicroFusion::Unlaminated).into()
+    }
+
+    fn instruction(&mut self, at: usize, known: &Known, context: Context, call_latency: Option<u32>) {
+        let (Known { instruction, timing, operands, .. }, traffic) = (*known, context.traffic);
+        let (mut reads, mut results) = self.registers(known, &traffic);
+        let mut computations = self.computations(known, context);
+        let mut latency = match call_latency.filter(|_| operands.calls) {
+            _ if computations.is_empty() => 0,
+            _ if instruction.flow_control() != FlowControl::Next && !operands.calls => 1,
+            chosen => {
+                chosen.unwrap_or_else(|| if operands.calls { 1 } else { self.computing_latency(known, &traffic) })
+            }
+        };
+        let merges = results
+            .iter()
+            .any(|(_, write)| write.register.is_some_and(|reg| reg.iced().is_gpr8() || reg.iced().is_gpr16()));
+        if computations.is_empty() && traffic.load.is_some() && merges {
+            (computations, latency) = (vec![one(self.mechanisms.integer_ports)], 1);
+        }
+        for (role, write) in &mut results {
+            write.latency =
+                timing.result(*role).filter(|_| traffic.load.is_none()).map_or(latency, |own| own.min(latency));
+        }
+        let mut writes: Vec<Write> = results.into_iter().map(|result| result.1).collect();
+        // Micro-ops that appear after the decoders.
+        let mut late = u32::from(context.synchronises);
+        if context.synchronises {
+            let pointer = self.whole(Register::RSP.into());
+            let (reads, writes) = (
+                vec![Read::of(pointer)],
+                vec![Write { register: Some(Register::RSP.into()), ..Write::of(pointer, 1) }],
+            );
+            self.ops
+                .push((Op { uops: 1, latency: 1, reads, writes, ..Op::default() }, one(self.mechanisms.integer_ports)));
+        }
+
+        let (mut total, mut fusion) = (latency, MicroFusion::Apart);
+        if let Some(access) = traffic.load {
+            let mut load = self.load(known, &traffic, access);
+            if computations.is_empty() {
+                load.writes.extend(writes.drain(..).map(|write| Write { latency: load.latency, ..write }));
+            }
+            let updates = operands.reads.contains(&Role::Operand(0)) && instruction.op0_kind() == OpKind::Register;
+            let compares =
+                matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test) && !fusion::has_immediate(instruction);
+            fusion = MicroFusion::of_load(instruction, self.mechanisms, updates || compares || merges);
+            total += load.latency;
+            reads.push(Read::of(self.loaded));
+            self.ops.push((load, one(self.mechanisms.load_ports)));
+        }
+        let is_bare = traffic.load.is_none() && traffic.store.is_none();
+        if computations.is_empty() && is_bare {
+            computations.resize(
+                if fusion::is_eliminated(instruction, self.mechanisms) { 1 } else { timing.uops.max(1) as usize },
+                Vec::new(),
+            );
+        }
+        let count = computations.len();
+        late += u32::from(count > 0 && fusion == MicroFusion::Unlaminated);
+        writes.push(Write::of(self.computed, latency));
+        for (number, uses) in computations.into_iter().enumerate() {
+            let rides = context.absorbed || number == 0 && fusion == MicroFusion::Fused;
+            let (latency, writes) =
+                if number + 1 == count { (latency, std::mem::take(&mut writes)) } else { (1, Vec::new()) };
+            self.ops.push((Op { uops: (!rides).into(), latency, reads: reads.clone(), writes, ..Op::default() }, uses));
+        }
+        if let Some(access) = traffic.store {
+            let data = if count > 0 && !operands.calls { vec![Read::of(self.computed)] } else { reads };
+            late += self.store(at, known, access, data);
+            total += 1;
+        }
+        self.finish(known, total, late);
+    }
+
+    fn finish(&mut self, known: &Known, latency: u32, late: u32) {
+        let (count, slots) = (self.ops.len(), self.ops.iter().map(|(op, _)| op.uops).sum::<u32>());
+        let mut all = Uses::new();
+        for (number, (op, uses)) in self.ops.drain(..).enumerate() {
+            for &(resource, cycles) in &uses {
+                match all.iter_mut().find(|known| known.0 == resource) {
+                    Some(known) => known.1 += cycles,
+                    None => all.push((resource, cycles)),
+                }
+            }
+            let (first, last) = (number == 0, number + 1 == count);
+            self.builder.push(Op { first, last, fused: op.uops == 0, reorder_entries: op.uops, ..op }, &uses);
+        }
+        let program = &mut self.builder.program;
+        program.facts.push(Facts { uops: slots, latency, uses: all, lateness: (0, 0), operands: known.operands });
+        if self.mechanisms.decoders.count > 0 {
+            let uops = slots - late;
+            let complex = uops > 1 || known.timing.complex;
+            program.encodings.push(Encoding { uops, complex, ops: count as u32, slots, ..encoding(known) });
+        }
+    }
+}
+
+fn encoding(known: &Known) -> Encoding {
+    let (instruction, bytes) = (known.instruction, known.bytes);
+    let is_64_bit = instruction.code_size() == iced_x86::CodeSize::Code64;
+    let is_prefix = |byte: &&u8| {
+        matches!(**byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3) || is_64_bit && **byte >> 4 == 4
+    };
+    let prefixes = bytes.iter().take_while(is_prefix).count();
+    let escape = match bytes[prefixes..] {
+        [0x0f, 0x38 | 0x3a, ..] | [0xc5, ..] => 2,
+        [0x0f, ..] => 1,
+        [0xc4, ..] => 3,
+        _ => 0,
+    };
+    Encoding {
+        length: bytes.len() as u8,
+        opcode_offset: (prefixes + escape) as u8,
+        changes_length: bytes[..prefixes].contains(&0x66)
+            && instruction.op_kinds().any(|kind| kind == OpKind::Immediate16),
+        fusible: fusion::is_fusible(instruction),
+        ..Encoding::default()
+    }
+}

@@ -1,0 +1,114 @@
+//! What limits a block: the share of cycles lost to resources and to dependencies, and the critical sequence.
+
+mod graph;
+mod watch;
+
+pub(crate) use watch::BottleneckWatch;
+
+use super::{InstructionInfo, Page};
+use graph::{Edge, Link};
+use serde_json::{Value, json};
+
+/// One step of the critical sequence.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Dependency {
+    /// The instruction that is waited for. Unless it comes before `to`, it is of the iteration before.
+    pub from: usize,
+    /// The instruction that waits.
+    pub to: usize,
+    /// The register or resource, in words.
+    pub description: String,
+    edge: Edge,
+}
+
+/// Cycles in which the scheduler took in more than it issued, by what held its instructions back.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Bottlenecks {
+    /// All cycles of the run.
+    pub cycles: u64,
+    /// For any of the causes.
+    pub pressure_cycles: u64,
+    /// A resource was busy.
+    pub resource_cycles: u64,
+    /// A register or memory was not ready.
+    pub data_cycles: u64,
+    /// A register was not ready.
+    pub register_cycles: u64,
+    /// Memory was not ready.
+    pub memory_cycles: u64,
+    /// The cycles for which each resource was in the way.
+    pub resources: Vec<(String, u64)>,
+    /// The costliest chain of waits.
+    pub critical_sequence: Vec<Dependency>,
+    has_stalled: bool,
+}
+
+impl Bottlenecks {
+    pub(crate) fn print(&self, page: &mut Page, instructions: &[InstructionInfo]) {
+        if !self.has_stalled || self.pressure_cycles == 0 {
+            page.text("\n\nNo resource or data dependency bottlenecks discovered.\n");
+            return;
+        }
+        let share = |page: &mut Page, label: &str, cycles: u64| {
+            page.text(label).text("[ ").fixed(cycles as f64 * 100.0 / self.cycles as f64, 2).text("% ]\n");
+        };
+        share(page, "\n\nCycles with backend pressure increase ", self.pressure_cycles);
+        share(page, "Throughput Bottlenecks: \n  Resource Pressure       ", self.resource_cycles);
+        self.resources.iter().for_each(|(name, cycles)| share(page, &format!("  - {name}  "), *cycles));
+        share(page, "  Data Dependencies:      ", self.data_cycles);
+        share(page, "  - Register Dependencies ", self.register_cycles);
+        share(page, "  - Memory Dependencies   ", self.memory_cycles);
+        self.print_sequence(page, instructions);
+    }
+
+    /// The block once, with the step that enters it from the iteration before and the one that leaves it.
+    fn print_sequence(&self, page: &mut Page, instructions: &[InstructionInfo]) {
+        const CARRIED: &str = "\n |\n |    < loop carried > \n |";
+        let Some(first) = self.critical_sequence.first() else { return };
+        page.text("\nCritical sequence based on the simulation:\n\n").column(14).text("Instruction");
+        page.column(58).text("Dependency Information");
+        let lines = |page: &mut Page, margin: &str, range: std::ops::Range<usize>| {
+            range.for_each(|at| _ = page.put(format_args!("\n{margin}{at}.")).column(14).text(&instructions[at].text));
+        };
+        let enters = first.from >= first.to;
+        lines(page, "        ", 0..if enters { 0 } else { first.from });
+        lines(page, " +----< ", first.from..first.from + 1);
+        page.text(if enters { CARRIED } else { "" });
+        let mut next = if enters { 0 } else { first.from + 1 };
+        for step in &self.critical_sequence {
+            let leaves = step.to < next;
+            lines(page, " |      ", next..if leaves { instructions.len() } else { step.to });
+            lines(page.text(if leaves { CARRIED } else { "" }), " +----> ", step.to..step.to + 1);
+            page.column(58).text("## ").text(&step.description);
+            next = if leaves { instructions.len() } else { step.to + 1 };
+        }
+        lines(page, "        ", next..instructions.len());
+        page.text("\n");
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        if !self.has_stalled || self.pressure_cycles == 0 {
+            return json!({"PressureIncreaseCycles": 0});
+        }
+        let edge = |&Dependency { edge, .. }: &Dependency| {
+            let (kind, number) = match edge.link {
+                Link::Register(reg) => (1, reg.llvm_number() as u64),
+                Link::Memory => (2, 0),
+                Link::Resource(bit) => (3, 1 << bit),
+            };
+            json!({"FromID": edge.from, "ToID": edge.to, "Type": kind, "ResourceOrRegID": number})
+        };
+        json!({
+            "TotalCycles": self.cycles,
+            "PressureIncreaseCycles": self.pressure_cycles,
+            "ResourcePressureCycles": self.resource_cycles,
+            "DataDependencyCycles": self.data_cycles,
+            "RegisterDependencyCycles": self.register_cycles,
+            "MemoryDependencyCycles": self.memory_cycles,
+            "ResourcePressure": self.resources.iter().map(|(name, cycles)| json!({name: cycles})).collect::<Value>(),
+            "DependencyEdge": self.critical_sequence.iter().map(edge).collect::<Value>(),
+        })
+    }
+}

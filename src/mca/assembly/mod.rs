@@ -1,0 +1,118 @@
+//! Assembly text as input: AT&T or Intel syntax, as compilers print it.
+
+mod assembler;
+mod lexer;
+mod outline;
+mod regions;
+mod spelling;
+
+use std::path::Path;
+
+use iced_x86::{Decoder, DecoderOptions};
+use padfn_sim::{Spelling, Statement, Syntax};
+
+use super::{Origin, Region};
+use crate::error::{Context, Result};
+use crate::terminal;
+use assembler::{Assembled, Assembler};
+use outline::{Kind, Line, Outline};
+use regions::Regions;
+
+pub(crate) struct Settings<'a> {
+    pub assembler: Option<&'a Path>,
+    /// The mode and the dialect at the start of the text.
+    pub bitness: u32,
+    pub syntax: Syntax,
+    /// Leave out the instructions that the assembler refuses.
+    pub skips_errors: bool,
+}
+
+/// The regions of a source file, and the dialect in which it ends.
+pub(crate) fn regions(bytes: &[u8], path: &Path, settings: &Settings) -> Result<(Vec<Region>, Syntax)> {
+    if bytes.contains(&0) {
+        return Err("neither assembly text in ASCII or UTF-8, nor a kind of file that padfn reads").about(path);
+    }
+    let mut outline = Outline::new(settings.bitness, settings.syntax);
+    outline.read(bytes, path);
+    let Assembled { code, starts } = assemble(&mut outline.lines, settings)?;
+
+    let mut regions = Regions::new(Origin::Line(path.display().to_string().into(), 1));
+    let mut at = 0;
+    for (number, &(_, index)) in starts.iter().enumerate() {
+        let Line { kind, origin, .. } = &outline.lines[index];
+        let end = starts.get(number + 1).map_or(code.len(), |next| next.0);
+        match kind {
+            Kind::Directive => {}
+            Kind::Begin(name) => regions.begin(name, origin)?,
+            Kind::End(name) => regions.end(name, origin)?,
+            Kind::Instruction { bitness, spelling } => {
+                // An instruction is of the line that has its last byte, since a prefix may have a line of its own.
+                while at < end {
+                    let Some(statement) = Statement::decode(*bitness, &code[at..], 0) else {
+                        let cause = "padfn cannot decode this instruction";
+                        if !settings.skips_errors {
+                            return Err(origin.error(cause));
+                        }
+                        terminal::note(format_args!("{origin}: warning: {cause}; left out"));
+                        at = end;
+                        break;
+                    };
+                    if at + statement.bytes().len() > end {
+                        break;
+                    }
+                    at += statement.bytes().len();
+                    regions.push(&unresolved(statement, *bitness, spelling), origin)?;
+                }
+            }
+        }
+    }
+    Ok((regions.finish()?, outline.syntax))
+}
+
+fn assemble(lines: &mut [Line], settings: &Settings) -> Result<Assembled> {
+    let assembler = Assembler { program: settings.assembler, bitness: settings.bitness, syntax: settings.syntax };
+    loop {
+        let mut complaints = match assembler.run(lines)? {
+            Ok(assembled) => return Ok(assembled),
+            Err(complaints) => complaints,
+        };
+        complaints.sort_by_key(|complaint| complaint.0);
+        complaints.dedup_by_key(|complaint| complaint.0);
+        for (index, cause) in complaints {
+            let line = &mut lines[index];
+            if !settings.skips_errors || !matches!(line.kind, Kind::Instruction { .. }) {
+                return Err(line.origin.error(cause));
+            }
+            terminal::note(format_args!("{}: warning: {cause}; left out", line.origin));
+            (line.text, line.kind) = (String::new(), Kind::Directive);
+        }
+    }
+}
+
+/// The instruction as llvm-mca has it, before any layout: a jump is short, and a field that holds a symbol is zero.
+fn unresolved(statement: Statement, bitness: u32, spelling: &Spelling) -> Statement {
+    if spelling.operand.is_none() && spelling.displacement.is_none() {
+        return statement.spelled(spelling.clone());
+    }
+    let mut bytes = statement.bytes().to_vec();
+    let mut decoder = Decoder::new(bitness, statement.bytes(), DecoderOptions::NONE);
+    let instruction = decoder.decode();
+    let (fields, mut spelling) = (decoder.get_constant_offsets(&instruction), spelling.clone());
+    // In Intel syntax, a bare symbol can be a memory operand.
+    if !fields.has_immediate() && spelling.displacement.is_none() {
+        spelling.displacement = spelling.operand.take();
+    }
+    if spelling.displacement.is_some() {
+        bytes[fields.displacement_offset()..][..fields.displacement_size()].fill(0);
+    }
+    if spelling.operand.is_some() {
+        bytes[fields.immediate_offset()..][..fields.immediate_size()].fill(0);
+    }
+    let at = fields.immediate_offset();
+    if instruction.is_jcc_near() {
+        bytes.splice(at - 2.., [bytes[at - 1] - 0x10, 0]);
+    } else if instruction.is_jmp_near() {
+        bytes.splice(at - 1.., [0xeb, 0]);
+    }
+    Statement::decode(bitness, &bytes, 0).unwrap_or(statement).spelled(spelling)
+}
