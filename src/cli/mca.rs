@@ -12,7 +12,7 @@ use padfn_sim::{Fidelity, Model, Syntax};
 use super::Status;
 use crate::error::{Context, Result};
 use crate::mca::{Region, Results, assembly, binary, cpu};
-use crate::{files, terminal};
+use crate::{documents, files, terminal};
 use flags::{Dialect, Flags, ModelKind, Skip};
 
 /// The most that is read from standard input.
@@ -30,18 +30,19 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     if flags.mcpu == "help" {
         return terminal::print(&cpu::list()).map(|()| Status::Clean);
     }
+    let mut taken: Vec<&Path> = flags.input.iter().chain(&flags.model_file).map(|path| &**path).collect();
+    for path in flags.output.iter().chain(&flags.report).filter(|&path| path != "-") {
+        documents::check_destination(path, &taken)?;
+        taken.push(path);
+    }
     let (cpu, model) = model(&flags)?;
     let text = if flags.dump_model { model.to_string() } else { analyse(&flags, &cpu, &model)? };
-    match flags.output.as_deref().filter(|&path| path != "-") {
-        Some(path) => std::fs::write(path, text).about(path)?,
-        None => terminal::print(&text)?,
-    }
-    Ok(Status::Clean)
+    documents::save(flags.output.as_deref().unwrap_or(Path::new("-")), text).map(|()| Status::Clean)
 }
 
 fn model(flags: &Flags) -> Result<(String, Model)> {
     if let Some(path) = flags.model_file.as_deref() {
-        let model = Model::parse(&String::from_utf8_lossy(&files::read(path)?.bytes)).about(path)?;
+        let model = Model::parse(&documents::decode(&files::read(path)?.bytes)).about(path)?;
         return Ok((if model.name().is_empty() { path.display().to_string() } else { model.name().into() }, model));
     }
     let name = if flags.mcpu == "native" { cpu::native()? } else { &flags.mcpu };
@@ -59,8 +60,7 @@ fn analyse(flags: &Flags, cpu: &str, model: &Model) -> Result<String> {
         false => results.text(model, &options),
     };
     if let Some(path) = flags.report.as_deref() {
-        std::fs::write(path, render(path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("json"))))
-            .about(path)?;
+        documents::save(path, render(documents::has_extension(path, "json")))?;
     }
     Ok(render(flags.wants_json()))
 }

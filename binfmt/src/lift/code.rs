@@ -40,14 +40,15 @@ impl<'o> Program<'o> {
             let address = section.address.wrapping_add_signed(offset);
             self.code_holding(address..address.checked_add(1)?).first().map(|found| found.1)
         };
+        let names = self.operand_names(place);
         Some(Encoded {
             bytes: &section.data[step.at as usize..step.end as usize],
             address: self.object.address(place),
             bitness: self.object.bitness,
             next: place.section.at(step.end),
             destination: reader.destination(&step).or_else(elsewhere),
-            displacement: None,
-            immediate: None,
+            displacement: names.displacement,
+            immediate: names.immediate,
         })
     }
 

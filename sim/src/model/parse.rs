@@ -25,7 +25,7 @@ pub(super) enum Origin {
 impl Model {
     /// Reads a model file.
     pub fn parse(text: &str) -> Result<Model, Error> {
-        parse(text.trim_start_matches('\u{feff}'), Origin::Written)
+        parse(text, Origin::Written)
     }
 }
 

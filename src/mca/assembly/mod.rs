@@ -13,7 +13,7 @@ use padfn_sim::{Spelling, Statement, Syntax};
 
 use super::{Origin, Region};
 use crate::error::{Context, Result};
-use crate::terminal;
+use crate::{documents, terminal};
 use assembler::{Assembled, Assembler};
 use outline::{Kind, Line, Outline};
 use regions::Regions;
@@ -29,11 +29,12 @@ pub(crate) struct Settings<'a> {
 
 /// The regions of a source file, and the dialect in which it ends.
 pub(crate) fn regions(bytes: &[u8], path: &Path, settings: &Settings) -> Result<(Vec<Region>, Syntax)> {
-    if bytes.contains(&0) {
-        return Err("neither assembly text in ASCII or UTF-8, nor a kind of file that padfn reads").about(path);
+    let text = documents::decode(bytes);
+    if text.contains('\0') {
+        return Err("neither assembly text nor a kind of file that padfn reads").about(path);
     }
     let mut outline = Outline::new(settings.bitness, settings.syntax);
-    outline.read(bytes, path);
+    outline.read(&text, path);
     let Assembled { code, starts } = assemble(&mut outline.lines, settings)?;
 
     let mut regions = Regions::new(Origin::Line(path.display().to_string().into(), 1));

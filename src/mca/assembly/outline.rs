@@ -10,8 +10,8 @@ use padfn_sim::{Spelling, Syntax};
 
 use super::lexer::{self, Token, is_symbol_letter};
 use super::spelling::spelling;
-use crate::files;
 use crate::mca::Origin;
+use crate::{documents, files};
 
 const KEPT: [&str; 16] = [
     ".macro",
@@ -80,10 +80,10 @@ impl Outline {
         Self { lines: Vec::new(), syntax, bitness, constants, macros, including: Vec::new() }
     }
 
-    pub fn read(&mut self, bytes: &[u8], path: &Path) {
-        let (text, file) = (String::from_utf8_lossy(bytes), Arc::<str>::from(path.display().to_string()));
+    pub fn read(&mut self, text: &str, path: &Path) {
+        let file = Arc::<str>::from(path.display().to_string());
         self.including.push(path.to_owned());
-        for (line, token) in lexer::tokens(text.trim_start_matches('\u{feff}')) {
+        for (line, token) in lexer::tokens(text) {
             let origin = Origin::Line(file.clone(), line);
             let (text, kind) = match token {
                 Token::Label(name) => (without_modifiers(&name) + ":", Kind::Directive),
@@ -138,7 +138,7 @@ impl Outline {
         if self.including.iter().any(|open| files::is_same_file(open, &path)) {
             return Err(format!("{} includes itself", path.display()));
         }
-        self.read(&files::read(&path).map_err(|cause| cause.to_string())?.bytes, &path);
+        self.read(&documents::decode(&files::read(&path).map_err(|cause| cause.to_string())?.bytes), &path);
         Ok(())
     }
 }

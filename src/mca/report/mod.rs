@@ -153,6 +153,6 @@ impl Report {
     }
 
     pub fn json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("plain data") + "\n"
+        crate::documents::json(self)
     }
 }
