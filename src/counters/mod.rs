@@ -99,6 +99,7 @@ pub(crate) fn examine(pipeline: &Pipeline, object: &Object, source: Source) -> p
 pub(crate) struct Table {
     pub rows: Vec<Row>,
     pub total: Counts,
+    has_many_objects: bool,
     /// In a comparison, the old total and the new.
     sides: Option<[Counts; 2]>,
 }
@@ -107,7 +108,8 @@ impl Table {
     pub fn new(rows: Vec<Row>) -> Self {
         let mut total = Counts::default();
         rows.iter().flat_map(|row| &row.counts.0).for_each(|(name, &amount)| total.add(name, amount));
-        Self { rows, total, sides: None }
+        let has_many_objects = rows.windows(2).any(|pair| pair[0].origin != pair[1].origin);
+        Self { rows, total, has_many_objects, sides: None }
     }
 
     /// The functions whose counters differ, with the differences.
@@ -134,7 +136,12 @@ impl Table {
         let removed =
             |row: Row| Row { counts: Counts::default().minus(&row.counts), change: Some(Change::Removed), ..row };
         let rows = present.chain(earlier.into_iter().flatten().map(removed)).filter(|row| !row.counts.0.is_empty());
-        Self { rows: rows.collect(), total: new.total.clone().minus(&old.total), sides: Some([old.total, new.total]) }
+        Self {
+            rows: rows.collect(),
+            has_many_objects: old.has_many_objects || new.has_many_objects,
+            total: new.total.clone().minus(&old.total),
+            sides: Some([old.total, new.total]),
+        }
     }
 
     /// The greatest first, whatever its sign.

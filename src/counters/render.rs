@@ -58,9 +58,8 @@ impl<'t> View<'t> {
                 |number: i64| if is_difference && number != 0 { format!("{number:+}") } else { number.to_string() };
             columns.iter().map(|name| show(counts.get(name))).collect()
         };
-        let has_many_objects = self.table.rows.windows(2).any(|pair| pair[0].origin != pair[1].origin);
         let label = |row: &Row| {
-            let origin = if has_many_objects { format!("{}: ", row.origin) } else { String::new() };
+            let origin = if self.table.has_many_objects { format!("{}: ", row.origin) } else { String::new() };
             let change = row.change.filter(|change| !matches!(change, Change::Changed));
             format!(
                 "{origin}{}{}",

@@ -1,0 +1,199 @@
+//! `padfn opt-report`.
+
+#[path = "../inspect/samples.rs"]
+mod samples;
+
+use padfn_tests::{Scratch, assert_same_lines};
+use samples::{hostile, samples};
+
+fn remark(kind: &str, pass: &str, (file, line, column): (&str, u32, u32), function: &str, argument: &str) -> String {
+    format!(
+        "--- !{kind}\nPass: {pass}\nName: Made\nDebugLoc: {{ File: {file}, Line: {line}, Column: {column} }}\n\
+         Function: {function}\nArgs:\n  - {argument}\n...\n"
+    )
+}
+
+#[track_caller]
+fn assert_as_llvm(scratch: &Scratch, arguments: &str) -> String {
+    let (wanted, found) = (
+        scratch.ok(&format!("llvm-opt-report-22 {arguments}")),
+        scratch.ok(&format!("padfn opt-report --compat {arguments}")),
+    );
+    assert_same_lines(&wanted, &found, arguments);
+    assert!(wanted == found, "{arguments}: the ends of lines differ");
+    found
+}
+
+#[test]
+#[ignore = "needs clang and LLVM 22"]
+fn compat_is_llvm_opt_report_on_c_and_on_templates() {
+    let scratch = samples();
+    for (compile, stem, signs) in [
+        ("clang-22 loops.c", "loops", ["U16", "V4,2", "^\n", "  > float:"]),
+        ("clang++-22 -std=c++20 templates.cc", "templates", [" [[", "I ", "weigh<short, 5>", "std::__introsort_loop"]),
+    ] {
+        let build = |format| {
+            format!(
+                "{compile} -O3 -c -o {format}.o -fsave-optimization-record={format} -foptimization-record-file={stem}.{format}"
+            )
+        };
+        scratch.ok(&format!("{} & {}; wait $!", build("yaml"), build("bitstream")));
+        let report = assert_as_llvm(&scratch, &format!("{stem}.yaml"));
+        assert!(signs.iter().all(|sign| report.contains(sign)), "{stem} has to show {signs:?}");
+        for flags in ["", "-s", "--no-demangle", "-no-demangle -s -r $PWD"] {
+            assert_as_llvm(&scratch, &format!("{flags} --format=bitstream {stem}.bitstream"));
+        }
+    }
+    scratch.ok("mkdir away && cd away && padfn opt-report --compat -r .. -o ours ../loops.yaml -format yaml
+                llvm-opt-report-22 -r .. -o theirs ../loops.yaml && cmp ours theirs");
+}
+
+#[test]
+#[ignore = "needs LLVM 22"]
+fn compat_is_llvm_opt_report_on_random_remarks() {
+    let scratch = Scratch::default();
+    scratch.write("a.c", "\none\r\n\ttwo \x1b\n\nfour\rmore\n6\n7\n8\n9\nten");
+    scratch.write("b.c", "\u{feff}one\n\n\0three\n");
+    let mut random = fastrand::Rng::with_seed(6);
+    for round in 0..40 {
+        let mut pick = |words: &[&'static str]| words[random.usize(..words.len())];
+        let mut one = || {
+            let number = |text: &str| text.parse().unwrap();
+            let at = (
+                pick(&["a.c", "a.c", "./a.c", "b.c"]),
+                number(pick(&["0", "2", "3", "3", "10", "11"])),
+                number(pick(&["1", "4"])),
+            );
+            let argument = format!(
+                "{}: '{}'",
+                pick(&["UnrollCount", "VectorizationFactor", "InterleaveCount"]),
+                pick(&["0", "2", "16", "128", "x"])
+            );
+            let pass = pick(&["inline", "loop-unroll", "loop-vectorize", "licm"]);
+            remark(
+                pick(&["Passed", "Passed", "Missed", "Analysis"]),
+                pass,
+                at,
+                pick(&["i", "main", "_Z1fIiEvT_"]),
+                &argument,
+            )
+        };
+        scratch.write("random.yaml", (0..1 + 2 * round).map(|_| one()).collect::<String>());
+        assert_as_llvm(&scratch, if round % 3 == 0 { "-s random.yaml" } else { "random.yaml" });
+    }
+}
+
+#[test]
+#[ignore = "needs clang and LLVM 22"]
+fn names_are_spelled_as_llvm_spells_them() {
+    let scratch = samples();
+    let symbols = scratch.ok("clang++-22 -std=c++20 -c templates.cc -o clang.o & g++ -std=c++20 -c templates.cc -o gcc.o; wait $!
+                              nm -j clang.o gcc.o $(g++ -print-file-name=libstdc++.a) 2>/dev/null | grep ^_Z | sort -u | tee symbols");
+    assert!(symbols.lines().count() > 5000);
+    let name = |symbol| padfn_binfmt::source::demangle_as_llvm(symbol).unwrap_or_else(|| symbol.into()) + "\n";
+    assert_same_lines(
+        &scratch.ok("llvm-cxxfilt-22 < symbols"),
+        &symbols.lines().map(name).collect::<String>(),
+        "symbols",
+    );
+}
+
+#[test]
+#[ignore = "needs clang 22"]
+fn a_damaged_bitstream_is_an_error_or_harmless() {
+    let scratch = samples();
+    scratch.ok("clang-22 -O2 -c short.c -fsave-optimization-record=bitstream");
+    let sound = scratch.read("short.opt.bitstream");
+    let mut random = fastrand::Rng::with_seed(6);
+    for round in 0..150 {
+        let (mut bytes, at) = (sound.clone(), random.usize(4..sound.len() - 8));
+        match round % 3 {
+            0 => bytes.truncate(at),
+            1 => bytes[at..at + 8].fill(0xff),
+            _ => bytes[at] = random.u8(..),
+        }
+        scratch.write("bad", bytes);
+        let ran = scratch.run("padfn opt-report bad");
+        assert!(ran.status == Some(0) || ran.status == Some(2) && ran.stderr.starts_with("padfn: bad: "), "{ran:?}");
+    }
+}
+
+/// A folder with padfn's remarks on `short.c`, and a compiler's under another spelling of its path.
+fn merged() -> Scratch {
+    let scratch = samples();
+    scratch.ok("mkdir -p remarks/sub && echo 'jobs: []' > remarks/ci.yaml && padfn short.o -o out.o --remarks remarks/ours.yaml");
+    let theirs = [
+        remark("Passed", "inline", ("./short.c", 4, 3), "set_if", "Callee: _Z4helpv"),
+        remark("Missed", "licm", ("./short.c", 7, 0), "slow", "String: not hoisted"),
+        remark("Analysis", "''", ("./short.c", 99, 1), "slow", "String: past the end"),
+        remark("Missed", "gvn", ("gone.c", 12, 5), "_ZN3geo4goneEv", "String: load kept"),
+    ];
+    scratch.write("remarks/sub/short.opt.yaml", theirs.concat());
+    scratch
+}
+
+#[test]
+fn a_folder_is_merged_and_odd_remarks_do_not_stop_it() {
+    let ran = merged().says("padfn opt-report remarks | tr -s ' '", 0, "gone.c: No such file");
+    let wanted = "\
+< gone.c
+12 | 
+ | - missed gvn: load kept [geo::gone()]
+
+< short.c
+ 1 | int zero(void) { return 0; }
+ | ^ passed pad-short: returns after 1 of 4 cycles, and takes 6 NOPs [zero]
+ 2 | 
+ 3 | void set_if(int wanted, int *flag) {
+ 4 I | if (wanted) *flag = 1;
+ | ^ passed inline: help() [set_if]
+ 5 | }
+ | ^ passed pad-short: returns after 2 of 4 cycles, and takes 4 NOPs [set_if]
+ 6 | 
+ 7 | int slow(int a, int b) { return a / b; }
+ | - missed licm: not hoisted [slow]
+99 | 
+ | - analysis: past the end [slow]
+";
+    assert_eq!(ran.stdout, wanted);
+}
+
+#[test]
+fn remarks_are_filtered() {
+    let scratch = merged();
+    let notes = |flags: &str| {
+        scratch.ok(&format!("padfn opt-report remarks {flags} | grep -o '[a-z-]*: .*\\]$' | cut -d: -f1 | xargs"))
+    };
+    assert_eq!(notes("--pass 'pad-*,licm'"), "pad-short pad-short licm\n");
+    assert_eq!(notes("--function set_if --function geo::gone"), "gvn inline pad-short\n");
+    assert_eq!(notes("--kind missed"), "licm gvn\n");
+}
+
+#[test]
+fn text_as_people_save_it_reads_the_same_and_bad_text_is_named() {
+    let scratch = merged();
+    let clean = scratch.ok("padfn opt-report remarks/ours.yaml");
+    let saved = "(printf '\\xef\\xbb\\xbf# mine\\n\\n'; cat remarks/ours.yaml) | sed 's/$/\\r/' | head -c -2 | padfn opt-report -";
+    assert_eq!(scratch.ok(saved), clean);
+    assert_eq!(scratch.ok(": > none.yaml; padfn opt-report --compat none.yaml"), "");
+    scratch.says("padfn opt-report short.c", 2, "short.c: line 1: ");
+    let ran = scratch.says(
+        "sed 4s/1/one/ remarks/ours.yaml > bad.yaml; padfn opt-report bad.yaml remarks/ours.yaml",
+        2,
+        "bad.yaml: line 4: `one`",
+    );
+    assert_eq!(ran.stdout, clean);
+    scratch.says("padfn opt-report --compat remarks/sub/short.opt.yaml -r away", 2, "away/./short.c");
+    scratch.says("padfn opt-report remarks/ours.yaml --format bitstream", 2, "not a bitstream");
+}
+
+#[test]
+fn names_and_source_stay_text() {
+    let scratch = hostile();
+    scratch.ok("padfn short.o hostile.o --out-dir out --remarks all.yaml && printf '/* \\033[2J */' >> short.c");
+    let text = scratch.ok("padfn opt-report all.yaml --function '*red' --function '\"*' --function zero");
+    assert!(
+        !text.contains('\x1b') && text.contains("[\"; x, \\u{1b}[31mred]") && text.contains("\\u{1b}[2J"),
+        "{text}"
+    );
+}
