@@ -38,6 +38,10 @@ pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
+pub(crate) fn is_html(path: &Path) -> bool {
+    has_extension(path, "html") || has_extension(path, "htm")
+}
+
 /// Indented JSON, with a newline at its end.
 pub(crate) fn json(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).expect("reports have strings for keys") + "\n"

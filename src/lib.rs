@@ -9,6 +9,7 @@ mod documents;
 mod dwo;
 mod error;
 mod files;
+mod html;
 mod identity;
 mod listing;
 mod location;

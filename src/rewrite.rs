@@ -29,7 +29,7 @@ pub(crate) struct Part {
 }
 
 pub(crate) enum Fate {
-    Examined { findings: Findings, is_fat_lto: bool, records: Records },
+    Examined { findings: Findings, is_fat_lto: bool, records: Box<Records> },
     PassedThrough(Foreign),
 }
 
@@ -83,7 +83,7 @@ fn object(
     };
     let rewritten = program.rewrite(&functions, &dwos)?;
     findings.settle(&functions, &rewritten);
-    let records = wanted.take(object, &functions, &findings);
+    let records = wanted.take(object, &program, &functions, &findings, &rewritten)?;
     let companions = dwo_paths.into_iter().zip(rewritten.dwo_files);
     Ok(RewrittenObject {
         bytes: rewritten.bytes,

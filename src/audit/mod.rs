@@ -4,6 +4,7 @@ pub(crate) mod baseline;
 pub(crate) mod sarif;
 pub(crate) mod text;
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use padfn_binfmt::source::{Lines, demangle};
@@ -13,6 +14,7 @@ use serde::Serialize;
 
 use crate::dwo;
 use crate::error::Source;
+use crate::html::audit::Drawing;
 use crate::location::Location;
 use crate::survey::{Origin, Survey};
 
@@ -28,6 +30,9 @@ pub(crate) struct Audit {
     pub findings: Vec<Finding>,
     pub unanalysed: Vec<Gap>,
     pub errors: Vec<String>,
+    /// For each object, its short functions, if a page is wanted.
+    #[serde(skip)]
+    pub drawings: Vec<(Origin, Vec<Drawing>)>,
 }
 
 #[derive(Default, Serialize)]
@@ -90,16 +95,18 @@ pub(crate) struct Part {
     short_functions: usize,
     findings: Vec<Finding>,
     gaps: Vec<Gap>,
+    drawings: (Origin, Vec<Drawing>),
 }
 
 pub(crate) struct Auditor {
     pass: PadShort,
     pipeline: Pipeline,
+    draws: bool,
 }
 
 impl Auditor {
-    pub fn new(pass: PadShort, filter: Filter) -> Self {
-        Self { pipeline: Pipeline::new(vec![Box::new(pass.clone())], filter), pass }
+    pub fn new(pass: PadShort, filter: Filter, draws: bool) -> Self {
+        Self { pipeline: Pipeline::new(vec![Box::new(pass.clone())], filter), pass, draws }
     }
 
     pub fn examine(&self, object: &Object, source: Source) -> padfn_binfmt::Result<Part> {
@@ -107,14 +114,13 @@ impl Auditor {
         let mut functions = program.functions();
         let short = self.pipeline.run(&mut functions)?.functions;
         let refusals = if short.is_empty() { HashMap::new() } else { refusals(object, &program, &functions, source)? };
-        let (origin, lines) = (Origin::from(source), (!short.is_empty()).then(|| Lines::new(object)));
-        let mut findings = Vec::new();
+        let (origin, lines) = (Origin::from(source), LazyCell::new(|| Lines::new(object)));
+        let (mut findings, mut drawings) = (Vec::new(), Vec::new());
         for index in short.iter().map(|function| function.index) {
             let (function, reason) = (functions[index].unedited(), refusals.get(&index));
             let returns = self.pass.short_returns(&function);
-            findings.extend(
-                returns.iter().filter_map(|short| Finding::new(&origin, &function, short, lines.as_ref()?, reason)),
-            );
+            findings.extend(returns.iter().map(|short| Finding::new(&origin, &function, short, &lines, reason)));
+            drawings.extend(self.draws.then(|| Drawing::new(&program, &function, returns, &lines)));
         }
         let gap = |piece: padfn_binfmt::Unanalysed| Gap {
             origin: origin.clone(),
@@ -127,17 +133,24 @@ impl Auditor {
             },
         };
         let gaps = program.unanalysed().into_iter().map(gap).collect();
-        Ok(Part { functions: functions.len(), short_functions: short.len(), findings, gaps })
+        Ok(Part {
+            functions: functions.len(),
+            short_functions: short.len(),
+            findings,
+            gaps,
+            drawings: (origin, drawings),
+        })
     }
 
     pub fn gather(&self, survey: Survey<Part>) -> Audit {
         let mut summary = Summary { objects: survey.objects.len(), ..Summary::default() };
-        let (mut findings, mut unanalysed) = (Vec::new(), Vec::new());
+        let (mut findings, mut unanalysed, mut drawings) = (Vec::new(), Vec::new(), Vec::new());
         for part in survey.objects {
             summary.functions += part.functions;
             summary.short_functions += part.short_functions;
             findings.extend(part.findings);
             unanalysed.extend(part.gaps);
+            drawings.push(part.drawings);
         }
         summary.findings = findings.len();
         summary.fixable = findings.iter().filter(|finding| finding.fixable).count();
@@ -149,7 +162,7 @@ impl Auditor {
             reason: Cause { code: "unsupported", message },
         }));
         let errors = survey.errors.iter().map(ToString::to_string).collect();
-        Audit { version: VERSION, threshold: self.pass.threshold, summary, findings, unanalysed, errors }
+        Audit { version: VERSION, threshold: self.pass.threshold, summary, findings, unanalysed, errors, drawings }
     }
 }
 
@@ -173,16 +186,10 @@ fn refusals(
 }
 
 impl Finding {
-    fn new(
-        origin: &Origin,
-        function: &Function,
-        short: &ShortReturn,
-        lines: &Lines,
-        reason: Option<&Cause>,
-    ) -> Option<Self> {
+    fn new(origin: &Origin, function: &Function, short: &ShortReturn, lines: &Lines, reason: Option<&Cause>) -> Self {
         let path: Vec<_> = short.path.iter().filter_map(|&id| function.instruction(id)).collect();
-        let (load, symbol) = (path.last()?.id(), function.name());
-        Some(Self {
+        let (load, symbol) = (short.path.last().copied().unwrap_or(short.pad_before), function.name());
+        Self {
             origin: origin.clone(),
             function: demangle(&symbol).into(),
             symbol: symbol.into(),
@@ -199,7 +206,7 @@ impl Finding {
             reason: reason.cloned(),
             fingerprint: baseline::fingerprint(function, &path),
             known: None,
-        })
+        }
     }
 
     pub fn is_new(&self) -> bool {
@@ -207,7 +214,7 @@ impl Finding {
     }
 
     /// What is wrong, and what padfn can do about it.
-    fn verdict(&self, threshold: u32) -> (String, String) {
+    pub fn verdict(&self, threshold: u32) -> (String, String) {
         let remedy = match &self.reason {
             None => format!("fixable with {}", crate::terminal::count(self.nops, "NOP")),
             Some(Cause { code, message }) => format!("not fixable: {message} [{code}]"),
@@ -217,7 +224,7 @@ impl Finding {
 }
 
 impl Gap {
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         match (&self.section, self.address, self.size) {
             (Some(section), Some(address), Some(size)) => {
                 format!(

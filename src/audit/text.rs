@@ -7,6 +7,9 @@ use crate::terminal::{Palette, Tone, count, printable};
 
 pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
     let mut text = String::new();
+    if audit.summary.objects == 0 && audit.unanalysed.is_empty() && !audit.errors.is_empty() {
+        return text;
+    }
     for finding in audit.findings.iter().filter(|finding| finding.is_new()) {
         let (fault, remedy) = finding.verdict(audit.threshold);
         let line = finding.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();

@@ -8,11 +8,11 @@ use super::Status;
 use super::options::{Padding, Selection};
 use super::threads::Threads;
 use crate::audit::baseline::Baseline;
-use crate::audit::{Auditor, Finding, sarif, text};
+use crate::audit::{Audit, Auditor, Finding, sarif, text};
 use crate::error::Result;
 use crate::survey::{Files, Survey};
 use crate::terminal::Palette;
-use crate::{documents, terminal};
+use crate::{documents, html, terminal};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -25,6 +25,9 @@ pub(super) struct Args {
     /// Fail only on findings that this earlier output of `--format json` lacks
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
+    /// Also write the audit to this file: as HTML, JSON, SARIF or text, by its extension
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// Exit 1 if any code could not be analysed
     #[arg(long)]
     strict: bool,
@@ -45,8 +48,13 @@ enum Format {
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
-    let auditor = Auditor::new(args.padding.pass(), args.selection.filter()?);
+    let draws = args.report.as_deref().is_some_and(documents::is_html);
+    let auditor = Auditor::new(args.padding.pass(), args.selection.filter()?, draws);
     let files = Files::find(&args.inputs);
+    if let Some(report) = &args.report {
+        let named = files.list.iter().filter(|file| file.is_named).map(|file| &file.path);
+        documents::check_destination(report, named.chain(&args.baseline))?;
+    }
     args.threads.start(&files.list)?;
     let survey = Survey::run(files, |object, source| auditor.examine(object, source))?;
     let mut audit = auditor.gather(survey);
@@ -54,14 +62,20 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         baseline.apply(&mut audit);
     }
     audit.errors.iter().for_each(terminal::note);
-    terminal::print(&match args.format {
-        Format::Text if audit.summary.objects == 0 && audit.unanalysed.is_empty() && !audit.errors.is_empty() => {
-            String::new()
-        }
-        Format::Text => text::render(&audit, Palette::stdout()),
-        Format::Json => documents::json(&audit),
-        Format::Sarif => documents::json(&sarif::log(&audit, args.strict)),
-    })?;
+    let render = |audit: &Audit, format, palette| match format {
+        Format::Text => text::render(audit, palette),
+        Format::Json => documents::json(audit),
+        Format::Sarif => documents::json(&sarif::log(audit, args.strict)),
+    };
+    terminal::print(&render(&audit, args.format, Palette::stdout()))?;
+    if let Some(path) = &args.report {
+        let format =
+            path.extension().and_then(|name| Format::from_str(name.to_str()?, true).ok()).unwrap_or(Format::Text);
+        documents::save(
+            path,
+            if draws { html::audit::page(&mut audit) } else { render(&audit, format, Palette::PLAIN) },
+        )?;
+    }
     let fails = audit.findings.iter().any(Finding::is_new) || args.strict && !audit.unanalysed.is_empty();
     Ok(Status::of(!audit.errors.is_empty(), fails))
 }

@@ -12,7 +12,7 @@ use padfn_sim::{Fidelity, Model, Syntax};
 use super::Status;
 use crate::error::{Context, Result};
 use crate::mca::{Region, Results, assembly, binary, cpu};
-use crate::{documents, files, terminal};
+use crate::{documents, files, html, terminal};
 use flags::{Dialect, Flags, ModelKind, Skip};
 
 /// The most that is read from standard input.
@@ -54,13 +54,19 @@ fn analyse(flags: &Flags, cpu: &str, model: &Model) -> Result<String> {
     let (regions, syntax) = regions(flags)?;
     let options = flags.options(model.is_in_order(), syntax);
     let skips = matches!(flags.skip_unsupported_instructions, Skip::LackSched | Skip::Any);
-    let results = Results::new(regions, model, cpu, skips, &options)?;
+    let draws = flags.report.as_deref().is_some_and(documents::is_html);
+    let observed = if draws { html::mca::with_views(options.clone()) } else { options.clone() };
+    let mut results = Results::new(regions, model, cpu, skips, &observed)?;
+    let page = draws.then(|| html::mca::page(&results));
+    if draws {
+        html::mca::keep_views(&mut results, &options);
+    }
     let render = |as_json: bool| match as_json {
         true => results.json(model, &options, flags.parameters(cpu, model.is_in_order())),
         false => results.text(model, &options),
     };
     if let Some(path) = flags.report.as_deref() {
-        documents::save(path, render(documents::has_extension(path, "json")))?;
+        documents::save(path, page.unwrap_or_else(|| render(documents::has_extension(path, "json"))))?;
     }
     Ok(render(flags.wants_json()))
 }

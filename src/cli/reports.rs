@@ -2,51 +2,68 @@
 
 use std::path::{Path, PathBuf};
 
-use padfn_passes::Counters;
+use padfn_passes::{Counters, PadShort};
 
 use crate::counters::{Counts, render};
-use crate::error::Result;
-use crate::record::{Records, Wanted};
+use crate::error::{Result, Source};
+use crate::mca::report::{ObjectReport, Report};
+use crate::record::Wanted;
 use crate::remarks::yaml;
 use crate::rewrite::{Fate, Part};
-use crate::{documents, terminal};
+use crate::survey::Origin;
+use crate::{documents, html, terminal};
 
 #[derive(clap::Args)]
 pub(super) struct Reports {
     /// Write the passes' remarks to this file, in LLVM's YAML
     #[arg(long, value_name = "FILE")]
     remarks: Option<PathBuf>,
+    /// Write each changed function's simulated paths to this file: as HTML, JSON or text, by its extension
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 }
 
 impl Reports {
-    pub fn wanted(&self) -> Wanted {
-        Wanted { remarks: self.remarks.is_some() }
+    pub fn wanted<'w>(&self, pass: &'w PadShort) -> Wanted<'w> {
+        let drawings = self.report.as_deref().is_some_and(documents::is_html).then_some(pass);
+        Wanted { remarks: self.remarks.is_some(), report: self.report.is_some(), drawings }
     }
 
-    /// Fails if a report cannot be written, or would replace one of `files`.
-    pub fn check<'f>(&self, files: impl Iterator<Item = &'f PathBuf> + Clone) -> Result<()> {
-        let files = files.map(PathBuf::as_path);
-        self.remarks.iter().map(Path::new).try_for_each(|path| documents::check_destination(path, files.clone()))
+    /// Fails if a report cannot be written, or would replace the other or one of `files`.
+    pub fn check<'f>(&'f self, files: impl Iterator<Item = &'f PathBuf> + Clone) -> Result<()> {
+        self.remarks.iter().try_for_each(|path| documents::check_destination(path, files.clone()))?;
+        self.report.iter().try_for_each(|path| documents::check_destination(path, files.clone().chain(&self.remarks)))
     }
 
-    pub fn write(&self, passes: &[String], parts: Vec<Part>) -> Result<()> {
+    /// `notes` are the lines that the run printed.
+    pub fn write(&self, passes: &[String], parts: Vec<(&Path, Part)>, notes: Vec<String>) -> Result<()> {
         print_counters(passes, &parts)?;
-        let records = parts.into_iter().filter_map(|part| match part.fate {
-            Fate::Examined { records, .. } => Some(records),
-            _ => None,
-        });
-        let records: Vec<Records> = records.collect();
-        if let Some(path) = &self.remarks {
-            documents::save(path, yaml::write(records.iter().flat_map(|records| &records.remarks)))?;
+        let (mut remarks, mut objects, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+        for (path, part) in parts {
+            let Fate::Examined { records, .. } = part.fate else { continue };
+            let origin = Origin::from(Source { path, member: part.member.as_deref() });
+            remarks.extend(records.remarks);
+            objects.extend(records.report.map(|report| ObjectReport { name: origin.to_string(), ..report }));
+            entries.push((origin, records.entries));
         }
-        Ok(())
+        if let Some(path) = &self.remarks {
+            documents::save(path, yaml::write(&remarks))?;
+        }
+        let Some(path) = &self.report else { return Ok(()) };
+        let report = Report::new(objects);
+        let contents = match documents::has_extension(path, "json") {
+            true => report.json(),
+            false if documents::is_html(path) => html::rewrite::page(&report, entries, notes),
+            false => report.text(),
+        };
+        documents::save(path, contents)
     }
 }
 
-fn print_counters(passes: &[String], parts: &[Part]) -> Result<()> {
+fn print_counters(passes: &[String], parts: &[(&Path, Part)]) -> Result<()> {
     let total = |stage: usize| {
         let mut counts = Counts::default();
-        for part in parts {
+        for (_, part) in parts {
             let Fate::Examined { findings, .. } = &part.fate else { continue };
             let remarks = findings.functions.iter().flat_map(|function| &function.remarks);
             remarks.filter(|remark| remark.stage == stage).for_each(|remark| counts.add_remark(remark));

@@ -92,35 +92,36 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     let outcomes: Vec<_> = jobs.map(|(input, output)| rewrite_file(input, output, &pipeline, args)).collect();
 
     let mut status = Status::Clean;
-    let (mut summaries, mut all_parts) = (Vec::new(), Vec::new());
-    for outcome in outcomes {
+    let (mut summaries, mut all_parts, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    for (input, outcome) in args.inputs.iter().zip(outcomes) {
         match outcome {
             Ok((summary, parts)) => {
                 let fails = args.strict && summary.is_incomplete;
                 let ending = if fails { "; nothing written (--strict)" } else { "" };
-                summary.notes.iter().for_each(|note| terminal::note(format_args!("{note}{ending}")));
+                notes.extend(summary.notes.iter().map(|note| format!("{note}{ending}")));
                 status = status.max(if fails { Status::Findings } else { Status::Clean });
                 summaries.push(summary);
-                all_parts.extend(parts);
+                all_parts.extend(parts.into_iter().map(|part| (input.as_path(), part)));
             }
             Err(error) => {
-                terminal::note(error);
+                notes.push(error.to_string());
                 status = Status::Error;
             }
         }
     }
+    notes.iter().for_each(terminal::note);
     if args.stats && !summaries.is_empty() {
         terminal::print(&summary::statistics(&summaries))?;
     }
     if !summaries.is_empty() {
-        args.reports.write(&args.passes, all_parts)?;
+        args.reports.write(&args.passes, all_parts, notes)?;
     }
     Ok(status)
 }
 
 fn rewrite_file(input: &Path, output: &Path, pipeline: &Pipeline, args: &Args) -> Result<(Summary, Vec<Part>)> {
     let file = files::read(input)?;
-    let product = rewrite::file(&file.bytes, input, output, pipeline, args.reports.wanted())?;
+    let product = rewrite::file(&file.bytes, input, output, pipeline, args.reports.wanted(&args.padding.pass()))?;
     let summary = Summary::new(input, &product.parts);
     let is_withheld = args.strict && summary.is_incomplete;
     if !is_withheld && (product.pieces.is_some() || !files::is_same_file(input, output)) {

@@ -27,8 +27,9 @@ pub(crate) struct Block {
 pub(crate) struct Line {
     pub address: u64,
     pub text: String,
-    /// On Atom. `None` if it lacks the instruction.
+    /// On Atom. `None` if it lacks the instruction, and for a return, whose figure in LLVM's model is no real time.
     pub latency: Option<u32>,
+    pub is_nop: bool,
     pub is_on_path: bool,
     /// Only where it differs from the line before.
     pub source: Option<Location>,
@@ -75,7 +76,10 @@ impl Listing {
                 Line {
                     address: function.address(inst.id()),
                     text: function.text(inst),
-                    latency: Model::atom().latency(inst.decoded()),
+                    latency: Model::atom()
+                        .latency(inst.decoded())
+                        .filter(|_| inst.decoded().mnemonic() != iced_x86::Mnemonic::Ret),
+                    is_nop: inst.is_nop(),
                     is_on_path: marked.contains(&inst.id()),
                     source,
                     note: ending.and_then(|path| path.note.clone()),

@@ -4,7 +4,6 @@ pub(crate) mod assembly;
 pub(crate) mod binary;
 pub(crate) mod cpu;
 mod loops;
-#[allow(dead_code, unused_imports, reason = "`--report` is to call it")]
 pub(crate) mod report;
 
 use std::fmt;
@@ -89,7 +88,6 @@ impl Region {
 }
 
 /// The analyses of one run.
-#[allow(dead_code, reason = "the HTML page is to read it")]
 pub(crate) struct Results {
     pub cpu: String,
     /// What the model was checked against.

@@ -30,7 +30,7 @@ block 1:
  b 1 call elsewhere
  falls to block 2
 block 2:
- * 10 79 ret # short: 2 cycles, needs 4 NOPs
+ * 10 - ret # short: 2 cycles, needs 4 NOPs
 ";
     assert_eq!(text, wanted);
     assert!(!scratch.ok("padfn pick.o --in-place && padfn cfg pick.o").contains("  * "));

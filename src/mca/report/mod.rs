@@ -16,7 +16,8 @@ pub(crate) use run::{Run, Step};
 
 /// Of the JSON. A field may be added within a version, and none is changed or dropped.
 const VERSION: u32 = 1;
-const NOTE: &str = "The gain is modelled, not measured: these cycles come from padfn's simulation of an in-order Atom.";
+pub(crate) const NOTE: &str =
+    "The gain is modelled, not measured: these cycles come from padfn's simulation of an in-order Atom.";
 const MAX_PATHS: usize = 16;
 
 #[derive(Serialize)]
@@ -79,7 +80,7 @@ pub(crate) struct Report {
 
 /// For each function of the input, the position of its rewritten form. A rewrite keeps their order, and adds functions
 /// only to a linked file, where names and addresses stay.
-fn counterparts(before: &[Function], after: &[Function]) -> Vec<Option<usize>> {
+pub(crate) fn counterparts(before: &[Function], after: &[Function]) -> Vec<Option<usize>> {
     if before.len() == after.len() {
         return (0..before.len()).map(Some).collect();
     }
