@@ -1,6 +1,7 @@
 //! What the end-to-end tests share: a scratch folder, and a shell in it with `padfn` on its path.
 
 pub mod listing;
+pub mod random_assembly;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// A folder that goes away with the test.
+/// A folder that goes away with the test, unless the test fails.
 pub struct Scratch(TempDir);
 
 /// How a command ended.
@@ -32,6 +33,15 @@ impl Default for Scratch {
         fs::create_dir(scratch.path(".bin")).unwrap();
         std::os::unix::fs::symlink(padfn, scratch.path(".bin/padfn")).unwrap();
         scratch
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.disable_cleanup(true);
+            eprintln!("the test's files are in {}", self.0.path().display());
+        }
     }
 }
 

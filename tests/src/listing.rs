@@ -17,6 +17,7 @@ const ONE_CYCLE: [&str; 11] = ["mov", "xor", "lea", "test", "cmp", "add", "sub",
 pub struct Instruction {
     pub address: u64,
     pub mnemonic: String,
+    /// Without spaces. A RIP-relative operand shows the address that it reaches.
     pub operands: String,
     /// The file and line, if the listing was made with `-l`.
     pub source: String,
@@ -38,7 +39,11 @@ impl Instruction {
         let is_prefix = |word: &&str| matches!(*word, "rep" | "repz" | "repne" | "bnd" | "data16" | "cs" | "notrack");
         let mut words = text.split_whitespace().skip_while(is_prefix);
         let mnemonic = words.next().unwrap_or("prefix");
-        let operands = words.take_while(|word| !word.starts_with(['<', '#'])).collect::<String>();
+        let mut operands = words.take_while(|word| !word.starts_with(['<', '#'])).collect::<String>();
+        if let (Some((ahead, behind)), Some((_, comment))) = (operands.split_once("(%rip)"), text.split_once("# ")) {
+            let ahead = ahead.trim_end_matches(|letter: char| letter.is_ascii_hexdigit() || "-x".contains(letter));
+            operands = format!("{ahead}{}{behind}", comment.split(' ').next().unwrap());
+        }
         let moves_nothing = operands.rsplit_once(',').is_some_and(|(from, to)| {
             let from = from.trim_start_matches("0x0").replace(",%eiz,1", "").replace(",%eiz", "");
             let is_same = from == to || from == format!("({to})");
