@@ -38,7 +38,7 @@ maybe_table:
 	end inspected
 	.type bystander, @function
 bystander:
-	mov inspected(%rip), %al
+	movzbl inspected(%rip), %eax
 	ret
 	end bystander
 
