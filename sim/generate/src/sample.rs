@@ -24,7 +24,7 @@ pub fn samples(code: Code) -> Vec<Sample> {
     if !code.op_code().is_instruction() {
         return Vec::new();
     }
-    (0..Shape::SCALED << 1)
+    (0..Shape::OF_ZERO << 1)
         .map(Shape)
         .filter(|&shape| allows(code, shape))
         .filter_map(|shape| sample(code, shape))
@@ -42,6 +42,7 @@ fn allows(code: Code, shape: Shape) -> bool {
         (Shape::LOCK, memory && info.can_use_lock_prefix()),
         (Shape::SAME, !memory),
         (Shape::THREE_PART | Shape::SCALED, code.mnemonic() == Mnemonic::Lea),
+        (Shape::OF_ZERO, !memory && matches!(code.mnemonic(), Mnemonic::Adc | Mnemonic::Sbb)),
     ];
     conditions.iter().all(|&(bits, possible)| possible || shape.0 & bits == 0)
         && (masked || !info.require_op_mask_register())
@@ -95,6 +96,9 @@ fn build(code: Code, shape: Shape, address: u32) -> (Instruction, Vec<u32>) {
         && instruction.op_register(first).base() == instruction.op_register(second).base()
     {
         instruction.set_op_register(second, instruction.op_register(first));
+    }
+    if has(Shape::OF_ZERO) && instruction.try_immediate(1).is_ok() {
+        instruction.set_immediate_i64(1, 0);
     }
     instruction.set_is_broadcast(has(Shape::BROADCAST));
     instruction.set_zeroing_masking(has(Shape::ZEROING));

@@ -19,6 +19,7 @@ impl Shape {
         let indexed_lea = instruction.mnemonic() == Mnemonic::Lea && instruction.memory_index() != Register::None;
         let based = instruction.memory_base() != Register::None && instruction.memory_displacement64() != 0;
         let rounding = instruction.rounding_control() != RoundingControl::None || instruction.suppress_all_exceptions();
+        let carries = matches!(instruction.mnemonic(), Mnemonic::Adc | Mnemonic::Sbb);
         let bits = [
             (Self::MEMORY, memory),
             (Self::BROADCAST, instruction.is_broadcast()),
@@ -29,6 +30,7 @@ impl Shape {
             (Self::SAME, same && !memory),
             (Self::THREE_PART, indexed_lea && based),
             (Self::SCALED, indexed_lea && instruction.memory_index_scale() != 1),
+            (Self::OF_ZERO, carries && !memory && instruction.try_immediate(1).is_ok_and(|value| value == 0)),
         ];
         Shape(bits.iter().fold(0, |shape, &(bit, set)| shape | if set { bit } else { 0 }))
     }

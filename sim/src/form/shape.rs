@@ -6,7 +6,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shape(pub u16);
 
-const WORDS: [&str; 9] = ["mem", "bcst", "mask", "zeroing", "round", "lock", "same", "three-part", "scaled"];
+const WORDS: [&str; 10] =
+    ["mem", "bcst", "mask", "zeroing", "round", "lock", "same", "three-part", "scaled", "of-zero"];
 
 impl Shape {
     pub const MEMORY: u16 = 1;
@@ -21,6 +22,8 @@ impl Shape {
     pub const THREE_PART: u16 = 1 << 7;
     /// A `lea` whose index is scaled.
     pub const SCALED: u16 = 1 << 8;
+    /// An `adc` or `sbb` of the constant zero.
+    pub const OF_ZERO: u16 = 1 << 9;
 
     /// The shape whose figures apply when a model has none for this one.
     pub fn plain(self) -> Shape {

@@ -101,6 +101,15 @@ pub(crate) fn text(statement: &Statement, syntax: Syntax, hex: bool) -> String {
             _ => text.push(letter),
         }
     }
+    // A template spells out a string instruction's source, which alone can take a segment.
+    let is_overridden = instruction.is_string_instruction() && instruction.has_segment_prefix();
+    let source = ["(%rsi)", "(%esi)", "[rsi]", "[esi]"]
+        .into_iter()
+        .filter(|_| is_overridden)
+        .find_map(|source| text.find(source));
+    if let Some(at) = source {
+        text.insert_str(at, &(operand::register(instruction.segment_prefix(), intel) + ":"));
+    }
     text
 }
 
@@ -118,7 +127,11 @@ fn placeholder(statement: &Statement, letters: &mut std::str::Chars, intel: bool
             }
             operand::memory(&plain, &displacement(statement, hex), intel)
         }
-        't' => statement.spelling.operand.clone().unwrap_or_else(|| format!("{:#x}", instruction.near_branch_target())),
+        't' => match (statement.spelling.immediate, &statement.spelling.operand) {
+            (Some(written), _) => number(written, hex),
+            (None, Some(symbol)) => symbol.clone(),
+            (None, None) => format!("{:#x}", instruction.near_branch_target()),
+        },
         'k' => operand::register(instruction.op_mask(), intel),
         'r' => operand::rounding(instruction).into(),
         'o' => operand::register(instruction.op_register(at()), intel),

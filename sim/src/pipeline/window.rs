@@ -128,12 +128,19 @@ impl<'a> Window<'a> {
         let slot = self.slot_mut(consumer);
         let ready = if cause == Cause::Memory { &mut slot.memory_ready } else { &mut slot.registers_ready };
         *ready = (*ready).max(now + cycles.max(0) as u64);
-        if cycles > 0 && observer.wants_backlog() {
-            let register = match cause {
-                Cause::Register { write, .. } => self.op(producer).writes[usize::from(write)].register,
-                Cause::Memory => None,
+        if observer.wants_backlog() {
+            let (register, cycles) = match cause {
+                Cause::Register { rank, write } => {
+                    let write = &self.op(producer).writes[usize::from(write)];
+                    // A merge is told of the whole wait for the earlier write, although it may overlap with that.
+                    let whole = (self.slot(producer).issued + u64::from(write.latency)) as i64 - now as i64;
+                    (write.register, if rank == 0 { whole } else { cycles })
+                }
+                Cause::Memory => (None, cycles),
             };
-            observer.waits(consumer, producer, cause, register, cycles as u64);
+            if cycles > 0 {
+                observer.waits(consumer, producer, cause, register, cycles as u64);
+            }
         }
     }
 

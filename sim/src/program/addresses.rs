@@ -5,7 +5,7 @@
 
 use crate::Statement;
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, UsedMemory};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// An instruction's access to memory.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,8 @@ pub(super) struct Access {
     pub base: Register,
     pub index: Register,
     pub size: u64,
+    /// Its base comes straight from a load, and has no index and a small offset. Such an address is looked up sooner.
+    pub chases: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +70,7 @@ struct Stored {
 struct State<'a> {
     unknowns: HashMap<Recipe<'a>, u32>,
     registers: HashMap<Register, Value>,
+    just_loaded: HashSet<Register>,
     /// The latest store to each byte.
     bytes: HashMap<Value, Stored>,
     /// How far this copy of the block lies from the first.
@@ -83,7 +86,8 @@ fn writes(access: OpAccess) -> bool {
 }
 
 fn access(memory: &UsedMemory) -> Access {
-    Access { base: memory.base(), index: memory.index(), size: memory.memory_size().size().clamp(1, 64) as u64 }
+    let size = memory.memory_size().size().clamp(1, 64) as u64;
+    Access { base: memory.base(), index: memory.index(), size, chases: false }
 }
 
 impl<'a> State<'a> {
@@ -182,7 +186,9 @@ impl<'a> State<'a> {
         let mut traffic = Traffic { load: load.map(access), store: store.map(access), ..Traffic::default() };
 
         let mut loaded = Value::default();
-        if let Some(memory) = load {
+        if let Some((memory, load)) = load.zip(traffic.load.as_mut()) {
+            let is_simple = memory.index() == Register::None && memory.displacement() < 2048;
+            load.chases = is_simple && self.just_loaded.contains(&memory.base().full_register());
             let (start, size) = (self.address(statement, memory), access(memory).size);
             let stores: Vec<Option<Stored>> =
                 (0..size).map(|byte| self.bytes.get(&start.plus(byte)).copied()).collect();
@@ -216,6 +222,13 @@ impl<'a> State<'a> {
                 _ => result.unwrap_or_else(|| self.number(Recipe::Computed(position, register, inputs.clone()))),
             };
             self.registers.insert(register, value);
+            let is_loaded = (load.is_some() || self.just_loaded.contains(&instruction.op1_register().full_register()))
+                && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Pop);
+            if is_loaded && register == instruction.op0_register().full_register() {
+                self.just_loaded.insert(register);
+            } else {
+                self.just_loaded.remove(&register);
+            }
         }
         traffic
     }

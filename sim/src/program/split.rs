@@ -8,7 +8,7 @@ use super::fusion::{self, MicroFusion};
 use super::{Builder, Encoding, Facts, Known, Op, Place, Read, Write};
 use crate::form::{Reg, Role, Shape};
 use crate::model::{Mechanisms, Model, Timing};
-use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::{FlowControl, Mnemonic, OpKind, Register, RflagsBits};
 
 type Uses = Vec<(u8, u32)>;
 
@@ -66,7 +66,7 @@ fn one(ports: Option<u8>) -> Uses {
     ports.map(|ports| (ports, 1)).into_iter().collect()
 }
 
-impl Splitter<'_, '_> {
+impl<'a> Splitter<'a, '_> {
     fn whole(&mut self, reg: Reg) -> Place {
         Place { parts: 1, ..self.builder.registers.place(reg) }
     }
@@ -91,18 +91,15 @@ impl Splitter<'_, '_> {
             let is_address = accesses && matches!(role, Role::Base | Role::Index);
             (!is_engine && !is_address && reg != Reg::FLAGS && !reg.iced().is_ip()).then_some((role, reg))
         };
+        let figures = self.on_registers(known, traffic);
         let written: Vec<(Role, Reg)> = operands.writes.iter().filter_map(resolve).collect();
         let merged = written.iter().copied().filter(|(_, reg)| reg.iced().is_gpr8() || reg.iced().is_gpr16());
         let sources = operands.reads.iter().filter(|role| !timing.ignores.contains(role)).chain(&timing.waits);
-        let mut reads: Vec<Read> =
-            sources.filter_map(resolve).chain(merged).map(|(_, reg)| Read::of(self.whole(reg))).collect();
+        let lateness = |role| figures.map_or(0, |timing| timing.lateness(role).max(0));
+        let read = |(role, reg)| Read { late: lateness(role), ..Read::of(self.whole(reg)) };
+        let mut reads: Vec<Read> = sources.filter_map(resolve).chain(merged).map(read).collect();
 
-        // A shift by `cl` may be by zero, which keeps the flags.
-        let keeps_flags =
-            instruction.op1_register() == Register::CL && operands.reads.contains(&Role::Fixed(Register::CL.into()));
-        reads.extend(
-            self.flags(if keeps_flags { u32::MAX } else { instruction.rflags_read() }).into_iter().map(Read::of),
-        );
+        reads.extend(self.flags(instruction.rflags_read()).into_iter().map(Read::of));
         let write = |place, register| Write { register: Some(register), ..Write::of(place, 0) };
         let mut writes: Vec<_> = written.into_iter().map(|(role, reg)| (role, write(self.whole(reg), reg))).collect();
         let flags = self.flags(instruction.rflags_modified());
@@ -175,14 +172,6 @@ impl Splitter<'_, '_> {
         }
     }
 
-    /// A pointer that comes straight from a load, with a small offset, is looked up a cycle sooner.
-    fn chases(&self, instruction: &Instruction, access: Access) -> bool {
-        matches!(instruction.mnemonic(), Mnemonic::Mov)
-            && access.index == Register::None
-            && instruction.memory_displacement64() < 2048
-            && instruction.op0_register().full_register() == access.base.full_register()
-    }
-
     fn load(&mut self, known: &Known, traffic: &Traffic, access: Access) -> Op {
         let (mechanisms, plain) = (self.mechanisms, self.load_latency(known, access));
         let mut reads = self.address_reads(access);
@@ -192,25 +181,28 @@ impl Splitter<'_, '_> {
                 (mechanisms.forwarding_latency + plain).saturating_sub(mechanisms.load_latency)
             }
             Some(_) => mechanisms.failed_forwarding_latency,
-            None if self.chases(known.instruction, access) => mechanisms.chase_latency,
+            None if access.chases => mechanisms.chase_latency,
             None => plain,
         };
         let writes = vec![Write::of(self.loaded, latency)];
         Op { uops: 1, latency, reads, writes, loads: true, load_barrier: known.operands.load_barrier, ..Op::default() }
     }
 
-    /// The figures that hold from the sources to the results, the load aside.
+    /// The figures that hold from the sources to the results, the load aside: those of the form on registers.
+    fn on_registers(&self, known: &Known, traffic: &Traffic) -> Option<&'a Timing> {
+        let shape = Shape::of(known.instruction).0;
+        let accesses = traffic.load.is_some() || traffic.store.is_some();
+        let shape = if accesses { shape & !(Shape::MEMORY | Shape::BROADCAST) } else { shape };
+        let is_same = shape == Shape::of(known.instruction).0;
+        let code = Some(known.instruction.code()).filter(|_| shape & Shape::LOCK == 0 && !(accesses && is_same))?;
+        self.model.timing_of(code, Shape(shape)).or(self.model.timing_of(code, Shape(shape).plain()))
+    }
+
     fn computing_latency(&self, known: &Known, traffic: &Traffic) -> u32 {
-        let shape = Shape::of(known.instruction);
-        let on_registers = (shape.0 & (Shape::MEMORY | Shape::LOCK) == Shape::MEMORY
-            && (traffic.load.is_some() || traffic.store.is_some()))
-        .then(|| self.model.timing_of(known.instruction.code(), Shape(shape.0 & !(Shape::MEMORY | Shape::BROADCAST))));
-        match (on_registers.flatten(), traffic.load) {
-            (Some(Timing { latency, .. }), _) => *latency,
-            (None, Some(access)) => known.timing.latency.saturating_sub(self.load_latency(known, access)),
-            (None, None) => known.timing.latency,
-        }
-        .max(1)
+        let loading = traffic.load.map_or(0, |access| self.load_latency(known, access));
+        self.on_registers(known, traffic)
+            .map_or(known.timing.latency.saturating_sub(loading), |timing| timing.latency)
+            .max(1)
     }
 
     fn store(&mut self, at: usize, known: &Known, access: Access, data: Vec<Read>) -> u32 {
@@ -317,7 +309,10 @@ impl Splitter<'_, '_> {
         program.facts.push(Facts { uops: slots, latency, uses: all, lateness: (0, 0), operands: known.operands });
         if self.mechanisms.decoders.count > 0 {
             let uops = slots - late;
-            let complex = uops > 1 || known.timing.complex;
+            // The decoders go by the opcode byte, which `pop %r12` shares with `pop %rsp`.
+            let pops_like_rsp =
+                known.instruction.mnemonic() == Mnemonic::Pop && matches!(known.bytes, [0x5c] | [0x41, 0x5c]);
+            let complex = uops > 1 || known.timing.complex || pops_like_rsp;
             program.encodings.push(Encoding { uops, complex, ops: count as u32, slots, ..encoding(known) });
         }
     }

@@ -53,7 +53,7 @@ impl DispatchStats {
         }
         page.text("\n\nDispatch Logic - number of cycles where we saw N micro opcodes dispatched:\n");
         page.text("[# dispatched], [# cycles]\n");
-        self.uops.print(page, 14, false);
+        self.uops.print(page, |_| 14, true);
     }
 
     pub fn json(&self) -> Value {

@@ -46,12 +46,10 @@ impl Page {
         self
     }
 
-    /// Moves on to a column, by at least one space. Tabs stop every eight.
+    /// Moves on to a column, by at least one space. As in LLVM, a tab that is on a stop already has no width.
     pub fn column(&mut self, column: usize) -> &mut Page {
         let line = &self.0[self.0.rfind('\n').map_or(0, |at| at + 1)..];
-        let at = line
-            .chars()
-            .fold(0, |at: usize, letter| if letter == '\t' { (at + 1).next_multiple_of(8) } else { at + 1 });
+        let at = line.chars().fold(0, |at: usize, letter| if letter == '\t' { at.next_multiple_of(8) } else { at + 1 });
         self.spaces(column.saturating_sub(at).max(1))
     }
 
@@ -81,11 +79,12 @@ impl Histogram {
         self.cycles.iter().sum()
     }
 
-    /// `gap` is the space after a count of one digit, and `aligned` says that longer counts take from it.
-    pub fn print(&self, page: &mut Page, gap: usize, aligned: bool) {
+    /// `gap` is the space after a count. llvm-mca rounds a tie up in one of its histograms, and to even in the others.
+    pub fn print(&self, page: &mut Page, gap: impl Fn(usize) -> usize, rounds_up: bool) {
         for (count, &cycles) in self.cycles.iter().enumerate().filter(|entry| *entry.1 != 0) {
-            page.put(format_args!(" {count},")).spaces(gap - usize::from(aligned && count >= 10));
-            page.put(cycles).text("  (").percent(cycles, self.total()).text(")\n");
+            let share = cycles as f64 / self.total() as f64 * 100.0;
+            let share = if rounds_up { rounded(share, 1) } else { share };
+            page.put(format_args!(" {count},")).spaces(gap(count)).put(format_args!("{cycles}  ({share:.1}%)\n"));
         }
     }
 }

@@ -39,7 +39,7 @@ impl Observer for RetireStats {
 impl RetireStats {
     pub fn print(&self, page: &mut Page, size: u32) {
         page.text("\n\nRetire Control Unit - number of cycles where we saw N instructions retired:\n[# retired], [# cycles]\n");
-        self.instructions.print(page, 11, true);
+        self.instructions.print(page, |count| if count < 10 { 11 } else { 10 }, false);
         page.text("\nTotal ROB Entries:                ").put(size);
         let average = self.sum / self.instructions.total();
         for (label, entries) in

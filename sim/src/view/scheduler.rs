@@ -30,7 +30,7 @@ impl SchedulerStats {
 
     pub fn print(&self, page: &mut Page, machine: &Machine) {
         page.text("\n\nSchedulers - number of cycles where we saw N micro opcodes issued:\n[# issued], [# cycles]\n");
-        self.uops.print(page, 10, false);
+        self.uops.print(page, |_| 10, false);
         page.text("\nScheduler's queue usage:\n");
         if self.peaks.iter().all(|&peak| peak == 0) {
             page.text("No scheduler resources used.\n");

@@ -209,9 +209,9 @@ impl Timeline {
                 "CycleReady": row.ready,
                 "CycleIssued": row.issued,
                 "CycleExecuted": row.executed,
-                "CycleRetired": if row.retired < self.limit { row.retired } else { 0 },
+                "CycleRetired": row.retired,
             })
         };
-        json!({"TimelineInfo": self.rows.iter().map(row).collect::<Value>()})
+        json!({"TimelineInfo": self.shown().map(row).collect::<Value>()})
     }
 }

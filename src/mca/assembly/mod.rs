@@ -8,7 +8,7 @@ mod spelling;
 
 use std::path::Path;
 
-use iced_x86::{Decoder, DecoderOptions};
+use iced_x86::{Code, Decoder, DecoderOptions, OpKind};
 use padfn_sim::{Spelling, Statement, Syntax};
 
 use super::{Origin, Region};
@@ -40,13 +40,13 @@ pub(crate) fn regions(bytes: &[u8], path: &Path, settings: &Settings) -> Result<
     let mut regions = Regions::new(Origin::Line(path.display().to_string().into(), 1));
     let mut at = 0;
     for (number, &(_, index)) in starts.iter().enumerate() {
-        let Line { kind, origin, .. } = &outline.lines[index];
+        let Line { kind, origin, text } = &outline.lines[index];
         let end = starts.get(number + 1).map_or(code.len(), |next| next.0);
         match kind {
             Kind::Directive => {}
             Kind::Begin(name) => regions.begin(name, origin)?,
             Kind::End(name) => regions.end(name, origin)?,
-            Kind::Instruction { bitness, spelling } => {
+            Kind::Instruction { bitness, syntax, spelling } => {
                 // An instruction is of the line that has its last byte, since a prefix may have a line of its own.
                 while at < end {
                     let Some(statement) = Statement::decode(*bitness, &code[at..], 0) else {
@@ -62,6 +62,7 @@ pub(crate) fn regions(bytes: &[u8], path: &Path, settings: &Settings) -> Result<
                         break;
                     }
                     at += statement.bytes().len();
+                    let statement = in_written_order(statement, *bitness, *syntax, text);
                     regions.push(&unresolved(statement, *bitness, spelling), origin)?;
                 }
             }
@@ -88,6 +89,25 @@ fn assemble(lines: &mut [Line], settings: &Settings) -> Result<Assembled> {
             (line.text, line.kind) = (String::new(), Kind::Directive);
         }
     }
+}
+
+/// Assemblers differ on which register of an exchange goes where. LLVM's way keeps the order of the source.
+fn in_written_order(statement: Statement, bitness: u32, syntax: Syntax, source: &str) -> Statement {
+    use Code::{Xchg_rm8_r8, Xchg_rm16_r16, Xchg_rm32_r32, Xchg_rm64_r64};
+    let instruction = statement.instruction();
+    let exchanges = matches!(instruction.code(), Xchg_rm8_r8 | Xchg_rm16_r16 | Xchg_rm32_r32 | Xchg_rm64_r64);
+    let last = |text: &str| text.rsplit(',').next().unwrap_or_default().trim().to_ascii_lowercase();
+    if !exchanges || instruction.op0_kind() != OpKind::Register || last(&statement.text(syntax)) == last(source) {
+        return statement;
+    }
+    let mut bytes = statement.bytes().to_vec();
+    if let [.., modrm] = &mut bytes[..] {
+        *modrm = 0xc0 | *modrm << 3 & 0x38 | *modrm >> 3 & 7;
+    }
+    if let [.., rex @ 0x40..=0x4f, _, _] = &mut bytes[..] {
+        *rex = *rex & 0xfa | *rex << 2 & 4 | *rex >> 2 & 1;
+    }
+    Statement::decode(bitness, &bytes, 0).unwrap_or(statement)
 }
 
 /// The instruction as llvm-mca has it, before any layout: a jump is short, and a field that holds a symbol is zero.

@@ -37,6 +37,7 @@ pub(super) enum Kind {
     Directive,
     Instruction {
         bitness: u32,
+        syntax: Syntax,
         spelling: Spelling,
     },
     Begin(String),
@@ -127,7 +128,10 @@ impl Outline {
             _ if keyword.starts_with('.') && !self.macros.contains(&keyword) => return None,
             _ => {
                 let spelling = spelling(text, self.syntax, &self.constants);
-                return Some((without_modifiers(text), Kind::Instruction { bitness: self.bitness, spelling }));
+                return Some((
+                    without_modifiers(text),
+                    Kind::Instruction { bitness: self.bitness, syntax: self.syntax, spelling },
+                ));
             }
         }
         Some((without_modifiers(kept), Kind::Directive))

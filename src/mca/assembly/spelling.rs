@@ -85,7 +85,8 @@ pub(super) fn spelling(statement: &str, syntax: Syntax, constants: &HashSet<Stri
         if words(&expression).any(is_symbol) || branches && is_immediate && !expression.is_empty() {
             let shown = Some(expression.split_whitespace().collect::<String>().replace(char::is_control, "?"));
             *if is_immediate { &mut spelling.operand } else { &mut spelling.displacement } = shown;
-        } else if is_immediate {
+        }
+        if is_immediate {
             spelling.immediate = integer(&expression).or(spelling.immediate);
         }
     }

@@ -175,9 +175,10 @@ impl Observer for BottleneckWatch<'_> {
             }
         }
         let of_registers = pending.waits.iter().filter(|wait| wait.source != 0);
-        let longest = of_registers.max_by_key(|wait| (wait.cycles, std::cmp::Reverse(wait.source)));
+        // llvm-mca blames the last source that had to wait at all, not the one that waited longest.
+        let blamed = of_registers.max_by_key(|wait| wait.source);
         let of_memory = pending.waits.iter().find(|wait| wait.source == 0);
-        for (wait, backlog) in [(longest, pending.on_registers), (of_memory, pending.on_memory)] {
+        for (wait, backlog) in [(blamed, pending.on_registers), (of_memory, pending.on_memory)] {
             let Some(wait) = wait else { continue };
             let producer = (wait.producer % ops.len() as u64) as usize;
             let same_iteration = wait.producer / ops.len() as u64 == sequence / ops.len() as u64;
