@@ -16,6 +16,14 @@ pub(crate) enum Destination<'d> {
     Member(&'d Path, usize),
 }
 
+impl Destination<'_> {
+    /// Nothing can go beside a device or a pipe. `/dev/stdout` counts as one, wherever it leads.
+    fn has_folder(self) -> bool {
+        let (Self::File(output) | Self::Member(output, _)) = self else { return true };
+        output.parent() != Some(Path::new("/dev")) && output.metadata().map_or(true, |existing| existing.is_file())
+    }
+}
+
 fn directory<'o>(skeleton: &Skeleton<'o>) -> &'o Path {
     skeleton.directory().and_then(|directory| directory.to_path().ok()).unwrap_or(Path::new(""))
 }
@@ -43,6 +51,9 @@ pub(crate) fn plan(
     destination: Destination,
 ) -> padfn_binfmt::Result<(Vec<Dwo>, Vec<PathBuf>)> {
     let plan_one = |(nth, skeleton): (usize, &Skeleton)| {
+        if !destination.has_folder() {
+            return (Dwo::default(), PathBuf::new());
+        }
         let (found_at, file) = find(skeleton, input).unzip();
         let extension = if nth == 0 { "dwo".into() } else { format!("{nth}.dwo") };
         let new_path = match destination {

@@ -148,6 +148,19 @@ fn a_new_output_gets_a_dwo_file_of_its_own() {
 }
 
 #[test]
+fn no_dwo_file_goes_beside_a_pipe() {
+    let script = "mkfifo pipe; cat pipe > out.o & padfn in.o -o pipe; wait; cmp in.o out.o; test ! -e pipe.dwo";
+    with_split_object().says(script, 0, "split-dwarf");
+}
+
+#[test]
+fn each_unit_of_a_merged_object_gets_its_dwo_file() {
+    let scratch = with_split_object();
+    scratch.ok(&format!("g++ -O2 -gdwarf-4 -gsplit-dwarf -Dmain=other -c {SHAPES}; ld -r in.o shapes.o -o both.o"));
+    scratch.ok("padfn --strict both.o -o out.o; padfn verify both.o out.o; test -s out.dwo -a -s out.1.dwo");
+}
+
+#[test]
 fn a_dwo_file_is_found_beside_an_object_that_has_moved() {
     with_split_object().ok("mkdir moved; mv in.o in.dwo moved; padfn --strict moved/in.o -o out.o; test -s out.dwo");
 }
