@@ -8,6 +8,10 @@ mod detail;
 pub(crate) mod mca;
 pub(crate) mod rewrite;
 
+use std::io::{self, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -18,6 +22,9 @@ use detail::Detail;
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = concat!(include_str!("draw.js"), include_str!("table.js"));
+/// Details are stored in batches of this many, one on a line, as `table.js` knows. All but the first are compressed, which
+/// keeps a large page quick to load and a small one readable.
+const BATCH: usize = 128;
 
 /// A row of the table, and what opens from it.
 pub(crate) struct Entry {
@@ -64,7 +71,8 @@ impl Page {
     }
 
     fn render(&self) -> String {
-        let details: Vec<_> = self.details.iter().map(embedded).collect();
+        let batch = |(nth, details)| if nth == 0 { embedded(&details) } else { packed(&embedded(&details)) };
+        let details: Vec<_> = self.details.par_chunks(BATCH).enumerate().map(batch).collect();
         let parts = [
             ("{style}", STYLE),
             ("{summary}", &embedded(self)),
@@ -88,19 +96,25 @@ fn embedded(value: &impl Serialize) -> String {
     String::from_utf8(json).expect("JSON is UTF-8")
 }
 
+fn packed(text: &str) -> String {
+    let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::new(4));
+    let bytes = encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish()).expect("writing to memory");
+    BASE64_STANDARD.encode(bytes)
+}
+
 /// Escapes `<`, and spells out control characters, as a browser would show nothing of them.
 struct Inert;
 
 impl serde_json::ser::Formatter for Inert {
-    fn write_string_fragment<W: ?Sized + std::io::Write>(&mut self, out: &mut W, text: &str) -> std::io::Result<()> {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
         out.write_all(text.replace('<', "\\u003c").as_bytes())
     }
 
-    fn write_char_escape<W: ?Sized + std::io::Write>(
+    fn write_char_escape<W: ?Sized + Write>(
         &mut self,
         out: &mut W,
         escape: serde_json::ser::CharEscape,
-    ) -> std::io::Result<()> {
+    ) -> io::Result<()> {
         match escape {
             serde_json::ser::CharEscape::AsciiControl(byte) => {
                 write!(out, "\\{}", printable(&char::from(byte).to_string()))

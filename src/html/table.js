@@ -1,9 +1,10 @@
 // The totals and the table. Only the rows in view exist, and an entry's detail is parsed when it is opened.
 
 const ROW_HEIGHT = 26;
+const BATCH = 128;
 const element = (id) => document.getElementById(id);
 const page = JSON.parse(element("summary").textContent);
-const details = element("details").textContent.split("\n");
+const batches = element("details").textContent.split("\n");
 const entries = page.rows.map((cells, index) => ({ cells, index, words: cells.join("\n").toLowerCase() }));
 const isNumber = page.columns.map((_, column) => page.rows.some((cells) => typeof cells[column] === "number"));
 let shown = entries;
@@ -41,12 +42,20 @@ function sortBy(column, heading) {
   search();
 }
 
-function openEntry(entry) {
+function unpack(base64) {
+  const bytes = Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).text();
+}
+
+async function openEntry(entry) {
   opened = entry;
-  const nothing = [html("p", {}, "There is nothing to show.")];
-  element("detail").replaceChildren(...(entry ? drawDetail(JSON.parse(details[entry.index])) : nothing));
-  element("detail").scrollTop = 0;
   drawRows();
+  if (!entry) return element("detail").replaceChildren(html("p", {}, "There is nothing to show."));
+  const batch = batches[Math.floor(entry.index / BATCH)];
+  const details = JSON.parse(entry.index < BATCH ? batch : await unpack(batch));
+  if (entry !== opened) return;
+  element("detail").replaceChildren(...drawDetail(details[entry.index % BATCH]));
+  element("detail").scrollTop = 0;
 }
 
 const entryAt = (index) => entries.find((entry) => String(entry.index) === index);

@@ -5,9 +5,9 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const texts = (selector) => all(selector).map((node) => node.textContent);
 const names = () => texts("tr.entry td:first-child");
 
-function see(label, action) {
+async function see(label, action) {
   try {
-    seen[label] = action();
+    seen[label] = await action();
   } catch (error) {
     seen[label] = String(error);
   }
@@ -32,6 +32,14 @@ function scrollToEnd() {
 function clickRow(name) {
   all("tr.entry td:first-child").find((cell) => cell.textContent === name).click();
   return texts("#detail h2")[0];
+}
+
+// Opening a row far down takes the page a moment.
+function openRow(name) {
+  return new Promise((done) => {
+    new MutationObserver(() => done(texts("#detail h2")[0])).observe(all("#detail")[0], { childList: true });
+    clickRow(name);
+  });
 }
 
 // How many of each kind of shape take up room on the screen.

@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 /// Opens `report.html` in Chromium, and yields the value of each of the script's expressions, by its label.
 fn browse(scratch: &Scratch, steps: &[(&str, &str)]) -> Value {
     let calls: String =
-        steps.iter().map(|(label, expression)| format!("see('{label}', () => {expression});\n")).collect();
-    scratch.write("calls.js", calls);
+        steps.iter().map(|(label, expression)| format!("await see('{label}', () => {expression});\n")).collect();
+    scratch.write("calls.js", format!("(async () => {{ {calls} }})();"));
     scratch.ok("(cat report.html; echo '<script>'; cat drive.js calls.js; echo '</script>') > driven.html");
     let dom = scratch.ok("timeout 120 chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
-                          --user-data-dir=profile --window-size=1400,900 --dump-dom \"file://$PWD/driven.html\"");
+                          --user-data-dir=profile --window-size=1400,900 --virtual-time-budget=60000 --dump-dom \"file://$PWD/driven.html\"");
     let seen = dom.split("data-seen=\"").nth(1).and_then(|rest| rest.split('"').next()).expect("the script has run");
     serde_json::from_str(&percent_encoding::percent_decode_str(seen).decode_utf8_lossy()).unwrap()
 }
@@ -108,7 +108,7 @@ fn with_ten_thousand_functions_only_those_in_view_are_built() {
             ("few", "all('*').length < 1000"),
             ("last", "scrollToEnd()"),
             ("sorted", "clickHeading('Function') && clickHeading('Function')[0]"),
-            ("found", "type('f1234').map(clickRow)"),
+            ("found", "Promise.all(type('f1234').map(openRow))"),
         ],
     );
     assert_eq!(seen, json!({"few": true, "last": "f9999", "sorted": "f9999", "found": ["f1234"]}));
