@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use padfn_binfmt::{Archive, Foreign, Function, Input, Object, Program};
+use padfn_binfmt::{Archive, Foreign, Function, Input, Object, Program, Reason};
 use padfn_passes::{Findings, Pipeline};
 use rayon::prelude::*;
 
@@ -11,6 +11,13 @@ use crate::dwo::{self, Destination};
 use crate::error::{Context, Result, Source};
 use crate::files::{self, OutputFile};
 use crate::record::{Records, Wanted};
+
+/// What to do to each input.
+pub(crate) struct Job<'j> {
+    pub pipeline: Pipeline,
+    pub wanted: Wanted<'j>,
+    pub drops_signature: bool,
+}
 
 /// A rewritten input, not yet stored.
 pub(crate) struct Product<'b> {
@@ -45,37 +52,32 @@ impl RewrittenObject {
     }
 }
 
-pub(crate) fn file<'b>(
-    bytes: &'b [u8],
-    input: &Path,
-    output: &Path,
-    pipeline: &Pipeline,
-    wanted: Wanted,
-) -> Result<Product<'b>> {
+pub(crate) fn file<'b>(bytes: &'b [u8], input: &Path, output: &Path, job: &Job) -> Result<Product<'b>> {
     let rewritten = match Input::read(bytes).about(input)? {
-        Input::Archive(archive) => return members(&archive, input, output, pipeline, wanted),
+        Input::Archive(archive) => return members(&archive, input, output, job),
         Input::Foreign(foreign) if foreign.is_lto() => RewrittenObject::passed_through(foreign),
         Input::Foreign(foreign) => return Err(foreign).about(input),
-        Input::Object(parsed) => {
+        Input::Object(mut parsed) => {
+            if job.drops_signature {
+                parsed.drop_signature();
+            }
+            if let Some(reason) = parsed.obstacle() {
+                let advice = if reason == Reason::Signed { "; pass --drop-signature, and sign the output" } else { "" };
+                return Err(format!("refused: {reason} [{}]{advice}", reason.code())).about(input);
+            }
             let destination =
                 if files::is_same_file(input, output) { Destination::InPlace } else { Destination::File(output) };
-            object(&parsed, input, destination, pipeline, wanted).about(input)?
+            object(&parsed, input, destination, job).about(input)?
         }
     };
     let parts = vec![Part { member: None, fate: rewritten.fate }];
     Ok(Product { pieces: rewritten.bytes.map(|bytes| vec![bytes.into()]), companions: rewritten.companions, parts })
 }
 
-fn object(
-    object: &Object,
-    input: &Path,
-    destination: Destination,
-    pipeline: &Pipeline,
-    wanted: Wanted,
-) -> padfn_binfmt::Result<RewrittenObject> {
+fn object(object: &Object, input: &Path, destination: Destination, job: &Job) -> padfn_binfmt::Result<RewrittenObject> {
     let program = Program::lift(object)?;
     let mut functions = program.functions();
-    let mut findings = pipeline.run(&mut functions)?;
+    let mut findings = job.pipeline.run(&mut functions)?;
     let (dwos, dwo_paths) = if functions.iter().any(Function::is_edited) {
         dwo::plan(object, input, destination)?
     } else {
@@ -83,7 +85,7 @@ fn object(
     };
     let rewritten = program.rewrite(&functions, &dwos)?;
     findings.settle(&functions, &rewritten);
-    let records = wanted.take(object, &program, &functions, &findings, &rewritten)?;
+    let records = job.wanted.take(object, &program, &functions, &findings, &rewritten)?;
     let companions = dwo_paths.into_iter().zip(rewritten.dwo_files);
     Ok(RewrittenObject {
         bytes: rewritten.bytes,
@@ -94,16 +96,10 @@ fn object(
     })
 }
 
-fn members<'b>(
-    archive: &Archive<'b>,
-    input: &Path,
-    output: &Path,
-    pipeline: &Pipeline,
-    wanted: Wanted,
-) -> Result<Product<'b>> {
+fn members<'b>(archive: &Archive<'b>, input: &Path, output: &Path, job: &Job) -> Result<Product<'b>> {
     let rewrite = |(position, member): (usize, &padfn_binfmt::Member)| {
         let rewritten = Input::read(member.data()).and_then(|parsed| match parsed {
-            Input::Object(parsed) => object(&parsed, input, Destination::Member(output, position), pipeline, wanted),
+            Input::Object(parsed) => object(&parsed, input, Destination::Member(output, position), job),
             Input::Foreign(foreign) => Ok(RewrittenObject::passed_through(foreign)),
             Input::Archive(_) => Ok(RewrittenObject::passed_through(Foreign::NestedArchive)),
         });

@@ -104,6 +104,14 @@ pub(crate) fn statistics(summaries: &[Summary]) -> String {
     }
     row(&total.bytes_added, "bytes added");
     row(&total.branches_widened, "branches widened");
+    if total.code_bytes > 0 {
+        row(&total.detours, "detours");
+        let tenths = total.code_bytes_covered * 1000 / total.code_bytes;
+        row(
+            &format!("{}.{}%", tenths / 10, tenths % 10),
+            &format!("of {} bytes of linked code covered", total.code_bytes),
+        );
+    }
     row(&total.left_alone.values().sum::<u64>(), "functions left alone");
     for (reason, number) in &total.left_alone {
         row(number, &format!("  {}: {reason}", reason.code()));

@@ -47,6 +47,9 @@ impl<'o> Skeleton<'o> {
 impl Object<'_> {
     /// The units whose debug information is split off.
     pub fn skeletons(&self) -> Result<Vec<Skeleton<'_>>> {
+        if self.is_linked() {
+            return Ok(Vec::new());
+        }
         let own: Vec<u64> = halves(self, true)?.iter().map(|half| half.id).collect();
         Ok(halves(self, false)?
             .into_iter()
@@ -151,7 +154,7 @@ impl<'o> Joined<'o> {
             }
             let write = |(dwo, sections): &(Object, Range<u32>)| {
                 let sections = image.sections[crate::bytes::usizes(sections)].iter_mut().map(std::mem::take).collect();
-                dwo.write(&Image { sections, symbols: Vec::new() })
+                dwo.write(&Image { sections, symbols: Vec::new(), annex: Vec::new() })
             };
             files.push(pair.file.as_ref().map(write).transpose()?);
         }

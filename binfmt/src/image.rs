@@ -6,6 +6,8 @@ pub(crate) struct Image {
     /// By section index.
     pub sections: Vec<SectionImage>,
     pub symbols: Vec<MovedSymbol>,
+    /// The code of a section that is added to a linked file.
+    pub annex: Vec<u8>,
 }
 
 #[derive(Default, Clone)]
@@ -30,7 +32,7 @@ pub(crate) struct MovedSymbol {
 
 impl Image {
     pub fn unchanged(object: &Object) -> Self {
-        Self { sections: vec![SectionImage::default(); object.sections.len()], symbols: Vec::new() }
+        Self { sections: vec![SectionImage::default(); object.sections.len()], symbols: Vec::new(), annex: Vec::new() }
     }
 
     pub fn data_mut(&mut self, object: &Object, section: SectionId) -> &mut Vec<u8> {

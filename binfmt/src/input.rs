@@ -6,7 +6,7 @@ use crate::archive::Archive;
 use crate::error::{Result, unsupported};
 use crate::image::Image;
 use crate::model::{Format, Lto, Object};
-use crate::{coff, elf};
+use crate::{coff, elf, pe};
 
 /// A file or an archive member, parsed.
 pub enum Input<'a> {
@@ -54,7 +54,7 @@ impl fmt::Display for Foreign {
             Self::Import => f.write_str("an import record, which names a DLL's symbol and holds no code"),
             Self::OtherMachine(name) => write!(f, "built for another architecture ({name}), not x86-64 or i386"),
             Self::NestedArchive => f.write_str("an archive within an archive"),
-            Self::Unrecognised => f.write_str("not an object file or an archive"),
+            Self::Unrecognised => f.write_str("not an object file, an archive or a program"),
         }
     }
 }
@@ -64,6 +64,7 @@ impl<'a> Input<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
         let input = match bytes {
             [0x7f, b'E', b'L', b'F', ..] => elf::read(bytes)?,
+            [b'M', b'Z', ..] if pe::recognise(bytes) => pe::read(bytes)?,
             [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Self::Foreign(Foreign::Bitcode),
             _ if bytes.starts_with(&object::archive::MAGIC) => Self::Archive(Archive::read(bytes)?),
             _ if bytes.starts_with(&object::archive::THIN_MAGIC) => {
@@ -93,9 +94,16 @@ impl<'a> Object<'a> {
     }
 
     pub(crate) fn write(&self, image: &Image) -> Result<Vec<u8>> {
-        match self.format {
-            Format::Elf32 | Format::Elf64 => elf::write(self, image),
-            Format::Coff | Format::BigCoff => coff::write(self, image),
+        match (self.format, &self.loaded) {
+            (Format::Elf32 | Format::Elf64, None) => elf::write(self, image),
+            (Format::Elf32 | Format::Elf64, Some(_)) => elf::overwrite(self, image),
+            (_, None) => coff::write(self, image),
+            (_, Some(loaded)) => pe::overwrite(self, loaded, image),
         }
+    }
+
+    /// Where a section that is added to a linked file would be loaded, if it can take one.
+    pub(crate) fn annex_address(&self) -> Option<u64> {
+        if self.is_elf() { elf::annex_address(self) } else { pe::annex_address(self) }
     }
 }

@@ -1,4 +1,4 @@
-//! A relocatable object with its format's details taken off.
+//! An object or a linked file, with its format's details taken off.
 //!
 //! Sections and symbols keep the indices that the file gives them. An offset of type `u32` is always one of the
 //! input's; the output's have the type [`New`].
@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::Reason;
+use crate::loaded::Loaded;
 
 /// The most bytes that a section may hold, decompressed. It leaves an offset room to grow within 32 bits.
 pub(crate) const SECTION_LIMIT: u64 = 1 << 30;
@@ -82,9 +83,10 @@ pub(crate) enum Format {
     Elf64,
     Coff,
     BigCoff,
+    Pe,
 }
 
-/// An x86 relocatable object.
+/// An x86 object, program or shared library.
 #[derive(Clone)]
 pub struct Object<'a> {
     pub(crate) bytes: &'a [u8],
@@ -95,6 +97,7 @@ pub struct Object<'a> {
     pub(crate) lto: Lto,
     /// Code that the container itself forbids to change.
     pub(crate) rigid: Vec<Rigid>,
+    pub(crate) loaded: Option<Box<Loaded<'a>>>,
 }
 
 /// Whether an object carries a compiler's intermediate form.
@@ -241,6 +244,8 @@ pub(crate) struct Symbol<'a> {
     pub name: &'a [u8],
     pub kind: SymbolKind,
     pub global: bool,
+    /// The format's own type, binding and visibility.
+    pub attributes: u32,
     /// `None` for a symbol that no section of this object holds.
     pub section: Option<SectionId>,
     pub value: i64,
@@ -250,7 +255,7 @@ pub(crate) struct Symbol<'a> {
 impl Symbol<'_> {
     /// Holds an index that names nothing.
     pub const NONE: Self =
-        Self { name: b"", kind: SymbolKind::Untyped, global: false, section: None, value: 0, size: 0 };
+        Self { name: b"", kind: SymbolKind::Untyped, global: false, attributes: 0, section: None, value: 0, size: 0 };
 }
 
 /// What a relocation computes from its symbol `S`, its addend `A` and its own address `P`.
@@ -300,16 +305,24 @@ impl Reloc {
 
 impl<'a> Object<'a> {
     pub(crate) fn new(bytes: &'a [u8], format: Format, bitness: u32) -> Self {
-        Self { bytes, format, bitness, sections: Vec::new(), symbols: Vec::new(), lto: Lto::None, rigid: Vec::new() }
+        Self {
+            bytes,
+            format,
+            bitness,
+            sections: Vec::new(),
+            symbols: Vec::new(),
+            lto: Lto::None,
+            rigid: Vec::new(),
+            loaded: None,
+        }
     }
 
-    /// Whether it is a program or a shared library, in which nothing may move.
-    pub fn is_linked(&self) -> bool {
-        false
+    pub(crate) fn is_elf(&self) -> bool {
+        matches!(self.format, Format::Elf32 | Format::Elf64)
     }
 
     pub(crate) fn is_win64(&self) -> bool {
-        self.bitness == 64 && !matches!(self.format, Format::Elf32 | Format::Elf64)
+        self.bitness == 64 && !self.is_elf()
     }
 
     /// 32 or 64.
@@ -374,18 +387,11 @@ impl<'a> Object<'a> {
         self.target(self.section(field.section).reloc_at(field.offset)?, 0)
     }
 
-    /// Where the image-relative address at `field` leads.
-    pub(crate) fn rva(&self, field: Place) -> Option<Place> {
-        self.pointer(field)
-    }
-
-    /// As [`Self::rva`], for the end of a range that starts at `start`.
-    pub(crate) fn rva_from(&self, field: Place, start: Place) -> Option<Place> {
-        self.rva(field).filter(|end| end.section == start.section)
-    }
-
     /// A place as a message shows it.
     pub(crate) fn show(&self, place: Place) -> String {
+        if self.is_linked() {
+            return format!("{:#x}", self.address(place));
+        }
         format!("{}+{:#x}", self.section(place.section).label(), place.offset)
     }
 }

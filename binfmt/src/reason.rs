@@ -47,5 +47,10 @@ reasons! {
     UnwindInfo, "unwind-info", "its unwind or exception tables are of a kind that cannot be rewritten";
     DebugInfo, "debug-info", "its debug information is of a kind that cannot be rewritten";
     SplitDwarf, "split-dwarf", "its .dwo file is missing, stale or cannot be replaced";
+    NoRoom, "no-room", "nothing in a linked file may move, and there is no room for the edit or for a jump to it";
+    OwnTables, "own-tables", "its runtime keeps tables of code addresses, as those of Go, .NET and kernels do";
+    Packed, "packed", "the file is packed, so its real code cannot be seen";
+    SelfChecking, "self-checking", "the file checks its own bytes, as FIPS modules and installers do";
+    Signed, "signed", "the image is signed, and an edit would break the signature";
     FieldOverflow, "field-overflow", "a length that covers it would outgrow its field";
 }

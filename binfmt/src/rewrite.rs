@@ -5,9 +5,12 @@ use crate::dwo::{Dwo, Joined};
 use crate::error::{Error, Result};
 use crate::image::Image;
 use crate::layout::{self, Choice, Layout, RigidRanges};
+use crate::lift::text::{Looks, Opaque, Text, mark};
 use crate::lift::{Function, Program};
+use crate::loaded::Loaded;
 use crate::metadata;
-use crate::model::{Object, Rigid};
+use crate::model::{Object, Rigid, Role};
+use crate::patch::Patched;
 use crate::retarget::retarget;
 use crate::verify;
 
@@ -26,6 +29,10 @@ pub struct Rewritten {
     pub refused: Vec<(usize, Reason)>,
     /// Short jumps that became long.
     pub branches_widened: usize,
+    /// In a linked file, the jumps that lead to stubs.
+    pub detours: usize,
+    /// In a linked file, how many bytes of the code sections are known to be instructions or fill, and how many there are.
+    pub coverage: (u64, u64),
     /// Bytes by which the code sections grew.
     pub growth: i64,
 }
@@ -33,6 +40,9 @@ pub struct Rewritten {
 impl Program<'_> {
     /// Makes those edits of `functions` that are safe. `dwos` follows the order of [`Object::skeletons`].
     pub fn rewrite(&self, functions: &[Function], dwos: &[Dwo]) -> Result<Rewritten> {
+        if let Some(loaded) = &self.object.loaded {
+            return self.rewrite_linked(loaded, functions);
+        }
         let Some(Settled { choice, mut image, joined, mut rewritten }) = self.settle(functions, dwos)? else {
             return Ok(Rewritten::default());
         };
@@ -46,8 +56,34 @@ impl Program<'_> {
         Ok(Rewritten { refused: choice.refused, ..rewritten })
     }
 
+    fn coverage(&self) -> (u64, u64) {
+        let texts = || self.object.sections_with(Role::Code).map(|(id, _)| self.analysis().text(id));
+        let is_case =
+            |text: &Text, piece: &Opaque| text.has(piece.range.start, mark::TENTATIVE) && piece.looks == Looks::Code;
+        let unknown = texts().flat_map(|text| text.opaque.iter().filter(move |piece| !is_case(text, piece)));
+        let total = texts().map(|text| u64::from(text.len())).sum();
+        (total - unknown.map(|piece| piece.range.len() as u64).sum::<u64>(), total)
+    }
+
+    fn rewrite_linked(&self, loaded: &Loaded, functions: &[Function]) -> Result<Rewritten> {
+        let patched = Patched::plan(self, loaded, functions)?;
+        let mut rewritten = Rewritten { detours: patched.detours(), coverage: self.coverage(), ..Rewritten::default() };
+        if !patched.choice.patches.is_empty() {
+            let image = patched.image(self, loaded);
+            let bytes = self.object.write(&image)?;
+            rewritten.growth = image.annex.len() as i64;
+            drop(image);
+            verify::edits(self, &bytes, &patched.choice.patches).map_err(Error::Unverified)?;
+            rewritten.bytes = Some(bytes);
+        }
+        Ok(Rewritten { refused: patched.choice.refused, ..rewritten })
+    }
+
     /// The functions whose edits [`Self::rewrite`] would refuse. It makes no file.
     pub fn refusals(&self, functions: &[Function], dwos: &[Dwo]) -> Result<Vec<(usize, Reason)>> {
+        if let Some(loaded) = &self.object.loaded {
+            return Ok(Patched::plan(self, loaded, functions)?.choice.refused);
+        }
         Ok(self.settle(functions, dwos)?.map_or_else(Vec::new, |settled| settled.choice.refused))
     }
 

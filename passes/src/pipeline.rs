@@ -112,6 +112,8 @@ impl Findings {
         let edited = functions.iter().filter(|function| function.is_edited()).count();
         self.statistics.functions_changed = (edited - rewritten.refused.len()) as u64;
         self.statistics.branches_widened = rewritten.branches_widened as u64;
+        self.statistics.detours = rewritten.detours as u64;
+        (self.statistics.code_bytes_covered, self.statistics.code_bytes) = rewritten.coverage;
         self.statistics.bytes_added = rewritten.growth;
         self.statistics.count_remarks(self.functions.iter().flat_map(|function| &function.remarks));
     }

@@ -17,6 +17,12 @@ pub struct Statistics {
     pub functions_changed: u64,
     /// Short jumps that became long.
     pub branches_widened: u64,
+    /// In linked files: jumps that lead to stubs.
+    pub detours: u64,
+    /// In linked files: the bytes of the code sections.
+    pub code_bytes: u64,
+    /// Those of them that are known to be instructions or fill.
+    pub code_bytes_covered: u64,
     /// Growth of the code sections. Fill absorbs some of what is inserted.
     pub bytes_added: i64,
     /// The passes' own counts, by pass and name.
@@ -46,6 +52,9 @@ impl AddAssign<&Self> for Statistics {
         self.functions += other.functions;
         self.functions_changed += other.functions_changed;
         self.branches_widened += other.branches_widened;
+        self.detours += other.detours;
+        self.code_bytes += other.code_bytes;
+        self.code_bytes_covered += other.code_bytes_covered;
         self.bytes_added += other.bytes_added;
         for (&key, amount) in &other.counts {
             *self.counts.entry(key).or_default() += amount;

@@ -14,14 +14,14 @@ use super::reports::Reports;
 use super::threads::Threads;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, OutputFile};
-use crate::rewrite::{self, Part};
+use crate::rewrite::{self, Job, Part};
 use crate::summary::{self, Summary};
 use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("destination").required(true))]
 pub(super) struct Args {
-    /// Objects or archives
+    /// Objects, archives, programs or shared libraries
     #[arg(value_name = "IN", required = true)]
     inputs: Vec<PathBuf>,
     /// Write the one input's output to this file
@@ -46,6 +46,9 @@ pub(super) struct Args {
     /// Exit 1 and write nothing for an input in which a function that needs an edit is left alone
     #[arg(long)]
     strict: bool,
+    /// Rewrite a signed PE image, and leave its signature out
+    #[arg(long)]
+    drop_signature: bool,
     #[command(flatten)]
     reports: Reports,
     #[command(flatten)]
@@ -85,11 +88,14 @@ impl Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
-    let (pipeline, outputs) = (args.pipeline()?, args.outputs()?);
+    let padding = args.padding.pass();
+    let job =
+        Job { pipeline: args.pipeline()?, wanted: args.reports.wanted(&padding), drops_signature: args.drop_signature };
+    let outputs = args.outputs()?;
     args.reports.check(args.inputs.iter().chain(&outputs))?;
     args.threads.start(&args.inputs)?;
     let jobs = args.inputs.par_iter().zip(&outputs);
-    let outcomes: Vec<_> = jobs.map(|(input, output)| rewrite_file(input, output, &pipeline, args)).collect();
+    let outcomes: Vec<_> = jobs.map(|(input, output)| rewrite_file(input, output, &job, args.strict)).collect();
 
     let mut status = Status::Clean;
     let (mut summaries, mut all_parts, mut notes) = (Vec::new(), Vec::new(), Vec::new());
@@ -119,11 +125,11 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     Ok(status)
 }
 
-fn rewrite_file(input: &Path, output: &Path, pipeline: &Pipeline, args: &Args) -> Result<(Summary, Vec<Part>)> {
+fn rewrite_file(input: &Path, output: &Path, job: &Job, strict: bool) -> Result<(Summary, Vec<Part>)> {
     let file = files::read(input)?;
-    let product = rewrite::file(&file.bytes, input, output, pipeline, args.reports.wanted(&args.padding.pass()))?;
+    let product = rewrite::file(&file.bytes, input, output, job)?;
     let summary = Summary::new(input, &product.parts);
-    let is_withheld = args.strict && summary.is_incomplete;
+    let is_withheld = strict && summary.is_incomplete;
     if !is_withheld && (product.pieces.is_some() || !files::is_same_file(input, output)) {
         let mut outputs = product.companions;
         let pieces = product.pieces.unwrap_or_else(|| vec![file.bytes.as_slice().into()]);

@@ -3,5 +3,5 @@
 mod read;
 mod write;
 
-pub(crate) use read::{read, recognise};
+pub(crate) use read::{read, read_symbols, recognise};
 pub(crate) use write::write;

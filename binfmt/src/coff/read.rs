@@ -194,7 +194,10 @@ fn classify_i386(raw: pe::RelocationType) -> Class {
     }
 }
 
-fn read_symbols<'a, Coff: CoffHeader>(table: &SymbolTable<'a, &'a [u8], Coff>, object: &mut Object<'a>) -> Result<()> {
+pub(crate) fn read_symbols<'a, Coff: CoffHeader>(
+    table: &SymbolTable<'a, &'a [u8], Coff>,
+    object: &mut Object<'a>,
+) -> Result<()> {
     for (index, entry) in table.iter() {
         object.symbols.resize(index.0, Symbol::NONE);
         let symbol = read_symbol(table, index, entry, object)?;
@@ -223,7 +226,8 @@ fn read_symbol<'a, Coff: CoffHeader>(
     if section.is_some_and(|section| section.index() >= object.sections.len()) {
         return Err(damaged!("symbol {index} lies in a section that does not exist"));
     }
-    let mut symbol = Symbol { name, kind: SymbolKind::Untyped, global, section, value: entry.value().into(), size: 0 };
+    let attributes = u32::from(entry.typ().0) << 8 | u32::from(class.0);
+    let mut symbol = Symbol { name, global, attributes, section, value: entry.value().into(), ..Symbol::NONE };
     if entry.derived_type() == pe::IMAGE_SYM_DTYPE_FUNCTION {
         symbol.kind = SymbolKind::Function;
         if entry.has_aux_function() {

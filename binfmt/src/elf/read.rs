@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian, elf};
 
-use super::{Header32, Header64, LE, compression, relocs};
+use super::{Header32, Header64, LE, compression, linked, relocs};
 use crate::error::{Result, damaged, unsupported};
 use crate::input::{Foreign, Input};
 use crate::model::{Format, Lto, Object, Role, SECTION_LIMIT, Section, SectionId, Symbol, SymbolKind};
@@ -59,10 +59,11 @@ fn read_object<Elf: FileHeader<Endian = LittleEndian>>(
 ) -> Result<Object<'_>> {
     let header = Elf::parse(bytes)?;
     header.endian()?;
-    if header.e_type(LE) != elf::ET_REL {
-        return Err(unsupported!("not a relocatable object ({:?}): linked files are not supported", header.e_type(LE)));
+    let is_linked = matches!(header.e_type(LE), elf::ET_EXEC | elf::ET_DYN);
+    if !is_linked && header.e_type(LE) != elf::ET_REL {
+        return Err(unsupported!("not an object, a program or a shared library ({:?})", header.e_type(LE)));
     }
-    if header.e_phnum(LE) != 0 {
+    if !is_linked && header.e_phnum(LE) != 0 {
         return Err(unsupported!("a relocatable object with program headers is not supported"));
     }
     let table = header.sections(LE, bytes)?;
@@ -74,6 +75,10 @@ fn read_object<Elf: FileHeader<Endian = LittleEndian>>(
     let mut budget = compression::FILE_LIMIT;
     let sections = table.iter().map(|section| read_section(&table, section, bytes, &mut budget));
     let sections = sections.collect::<Result<Vec<_>>>()?;
+    if is_linked {
+        let mut object = Object { sections, ..Object::new(bytes, format, bitness) };
+        return linked::load(header, &table, &mut object).map(|()| object);
+    }
     let symbols = read_symbols(&table, bytes)?;
     let lto = if symbols.iter().any(|symbol| symbol.name == b"__gnu_lto_slim") {
         Lto::Slim
@@ -139,25 +144,32 @@ fn read_symbols<'a, Elf: FileHeader<Endian = LittleEndian>>(
         return Err(damaged!("there is more than one symbol table"));
     }
     let symbols = table.symbols(LE, bytes, elf::SHT_SYMTAB)?;
-    let read = |(index, symbol): (object::SymbolIndex, &Elf::Sym)| {
-        let section = symbols.symbol_section(LE, symbol, index)?;
-        if section.is_some_and(|section| section.0 >= table.len()) {
-            return Err(damaged!("symbol {index} lies in a section that does not exist"));
-        }
-        let value: u64 = symbol.st_value(LE).into();
-        Ok(Symbol {
-            name: symbols.symbol_name(LE, symbol)?,
-            kind: match symbol.st_type() {
-                elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
-                elf::STT_SECTION => SymbolKind::Section,
-                elf::STT_NOTYPE => SymbolKind::Untyped,
-                _ => SymbolKind::Data,
-            },
-            global: !symbol.is_local(),
-            section: section.map(|section| SectionId(section.0 as u32)),
-            value: if Elf::is_type_64_sized() { value as i64 } else { (value as i32).into() },
-            size: symbol.st_size(LE).into(),
-        })
-    };
-    symbols.enumerate().map(read).collect()
+    symbols.enumerate().map(|(index, symbol)| read_symbol(table, &symbols, index, symbol)).collect()
+}
+
+pub(super) fn read_symbol<'a, Elf: FileHeader<Endian = LittleEndian>>(
+    table: &SectionTable<'a, Elf>,
+    symbols: &SymbolTable<'a, Elf>,
+    index: object::SymbolIndex,
+    symbol: &Elf::Sym,
+) -> Result<Symbol<'a>> {
+    let section = symbols.symbol_section(LE, symbol, index)?;
+    if section.is_some_and(|section| section.0 >= table.len()) {
+        return Err(damaged!("symbol {index} lies in a section that does not exist"));
+    }
+    let value: u64 = symbol.st_value(LE).into();
+    Ok(Symbol {
+        name: symbols.symbol_name(LE, symbol)?,
+        kind: match symbol.st_type() {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
+            elf::STT_SECTION => SymbolKind::Section,
+            elf::STT_NOTYPE => SymbolKind::Untyped,
+            _ => SymbolKind::Data,
+        },
+        global: !symbol.is_local(),
+        attributes: u32::from_le_bytes([symbol.st_info().0, symbol.st_other().0, 0, 0]),
+        section: section.map(|section| SectionId(section.0 as u32)),
+        value: if Elf::is_type_64_sized() { value as i64 } else { (value as i32).into() },
+        size: symbol.st_size(LE).into(),
+    })
 }

@@ -30,6 +30,13 @@ const CLASSIC_NOPS: [&[u8]; 7] = [
     &[0x8d, 0xb4, 0x26, 0x00, 0x00, 0x00, 0x00],
 ];
 
+/// `size` bytes in place of dead fill that starts with `old`.
+pub(crate) fn dead_filler(old: u8, size: usize) -> Vec<u8> {
+    let mut out = Vec::new();
+    Filler { traps: false, live_nops: &LONG_NOPS }.write(&mut out, &[old], size, false);
+    out
+}
+
 pub(super) struct Filler {
     /// Functions are parted by traps.
     traps: bool,

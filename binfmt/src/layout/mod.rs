@@ -17,6 +17,7 @@ use crate::lift::text::mark;
 use crate::lift::{Analysis, Function, Patch, Program};
 use crate::map::{Map, Maps};
 use crate::model::{Object, Place, Rigid, SectionId};
+pub(crate) use filler::dead_filler;
 use place::Placement;
 pub(crate) use rigid::RigidRanges;
 

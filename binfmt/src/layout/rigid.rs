@@ -14,10 +14,18 @@ pub(crate) struct RigidRanges {
 
 impl RigidRanges {
     pub fn new(analysis: &Analysis, ranges: &[Rigid]) -> Self {
+        Self::starting(ranges, |rigid| aligned_start(analysis, rigid))
+    }
+
+    /// For code that does not move, so that no alignment is at stake.
+    pub fn exact(ranges: &[Rigid]) -> Self {
+        Self::starting(ranges, |rigid| rigid.range.start)
+    }
+
+    fn starting(ranges: &[Rigid], start: impl Fn(&Rigid) -> u32) -> Self {
         let ranges = ranges.iter().filter(|rigid| !rigid.range.is_empty());
-        let mut reach: Vec<_> = ranges
-            .map(|rigid| (rigid.section.at(aligned_start(analysis, rigid)), rigid.range.end, rigid.reason))
-            .collect();
+        let mut reach: Vec<_> =
+            ranges.map(|rigid| (rigid.section.at(start(rigid)), rigid.range.end, rigid.reason)).collect();
         reach.sort_unstable();
         for index in 1..reach.len() {
             let (earlier, this) = (reach[index - 1], &mut reach[index]);

@@ -7,7 +7,7 @@ use super::extent::{self, Extent, Regions};
 use super::text::{Text, mark};
 use super::{Declared, addresses, gaps, pointers, sweep, tables, trace};
 use crate::Reason;
-use crate::model::{Object, Place, RelocKind, Rigid, Role, SectionId};
+use crate::model::{Object, Place, RelocKind, Rigid, Role, Section, SectionId};
 
 #[derive(Default)]
 pub(crate) struct Analysis {
@@ -30,6 +30,22 @@ impl Analysis {
 
     pub fn text(&self, section: SectionId) -> &Text {
         &self.texts[section.index()]
+    }
+
+    /// What an analysis starts from.
+    pub(super) fn blank(object: &Object, declared: &Declared) -> Self {
+        let size = |section: &Section| if section.role == Role::Code { section.data.len() + 1 } else { 0 };
+        Self {
+            texts: object
+                .sections
+                .iter()
+                .map(|section| Text { marks: vec![0; size(section)], ..Text::default() })
+                .collect(),
+            biases: vec![Vec::new(); object.sections.len()],
+            functions: declared.functions.clone(),
+            rigid: object.rigid.clone(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn run(object: &Object, declared: &Declared) -> Self {
@@ -64,20 +80,12 @@ pub(super) struct Lifter<'o> {
 
 impl<'o> Lifter<'o> {
     fn new(object: &'o Object, declared: &'o Declared) -> Self {
-        let count = object.sections.len();
-        let found = Analysis {
-            biases: vec![Vec::new(); count],
-            functions: declared.functions.clone(),
-            rigid: object.rigid.clone(),
-            ..Analysis::default()
-        };
+        let found = Analysis::blank(object, declared);
         let mut lifter =
             Self { object, declared, found, sized: Vec::new(), leads_to_code: Vec::new(), trial_budget: 1 << 16 };
         for (id, section) in object.all_sections() {
             let is_code = section.role == Role::Code;
-            let marks = if is_code { vec![0; section.data.len() + 1] } else { Vec::new() };
-            lifter.trial_budget += 4 * marks.len();
-            lifter.found.texts.push(Text { marks, ..Text::default() });
+            lifter.trial_budget += 4 * lifter.text(id).marks.len();
             lifter
                 .sized
                 .push(Regions::new(extent::within(&declared.functions, id).iter().filter(|extent| extent.sized)));

@@ -162,6 +162,9 @@ impl<'o> Reader<'o> {
         }
         match step.relative_reloc() {
             Some(reloc) => self.object.target(reloc, (step.end - reloc.offset).into()),
+            None if self.object.is_linked() => self
+                .object
+                .locate(self.object.section(self.section).address.wrapping_add_signed(step.resolved_target()?)),
             None => self.object.place(self.section, step.resolved_target()?),
         }
         .filter(|place| self.object.is_code(place.section))

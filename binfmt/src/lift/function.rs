@@ -125,7 +125,15 @@ impl<'p> Function<'p> {
 
     /// Whether the compiler expects an instruction to be seldom run.
     pub fn is_cold(&self, id: InstId) -> bool {
-        self.program.declared.is_cold(self.program.object, id.place)
+        self.program.is_cold(id.place)
+    }
+
+    /// False for the place where an ELF program starts, which nothing calls.
+    pub fn has_return_address(&self) -> bool {
+        let object = self.program.object;
+        let start = object.loaded.as_ref().and_then(|loaded| loaded.start);
+        start != Some(object.address(self.extent.entry))
+            && !(object.is_elf() && self.names().any(|name| name == "_start"))
     }
 
     /// Whether any edit has been applied.

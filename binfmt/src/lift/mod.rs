@@ -13,6 +13,7 @@ mod extent;
 mod function;
 mod gaps;
 mod pointers;
+mod survey;
 mod sweep;
 mod tables;
 pub(crate) mod text;
@@ -50,6 +51,12 @@ impl Declared {
 
     fn labels_at(&self, place: Place) -> &[(Place, u32)] {
         self.labels_in(place.section, &(place.offset..place.offset + 1))
+    }
+
+    /// The frames that start in a range.
+    fn frames_in(&self, section: SectionId, range: &Range<u32>) -> &[Frame] {
+        let rank = |offset| self.frames.partition_point(|frame| frame.start() < section.at(offset));
+        &self.frames[rank(range.start)..rank(range.end)]
     }
 
     /// The declared function that starts last at or before `place`, in its section.
@@ -107,7 +114,7 @@ impl<'o> Program<'o> {
         let declared = Declared { labels, frames, functions };
         Ok(Self {
             object,
-            is_complete: declared.is_complete(object),
+            is_complete: !object.is_linked() && declared.is_complete(object),
             declared,
             is_hot_patchable: OnceLock::new(),
             analysis: OnceLock::new(),
@@ -124,7 +131,19 @@ impl<'o> Program<'o> {
     }
 
     pub(crate) fn analysis(&self) -> &Analysis {
-        self.analysis.get_or_init(|| Analysis::run(self.object, &self.declared))
+        self.analysis.get_or_init(|| match &self.object.loaded {
+            Some(loaded) => survey::run(self.object, loaded, &self.declared),
+            None => Analysis::run(self.object, &self.declared),
+        })
+    }
+
+    fn is_cold(&self, place: Place) -> bool {
+        // In a stripped file, a cold part is a range with an unwind entry of its own that is no function.
+        let is_part = |frame: &Frame| {
+            !frame.continues && !self.analysis().text(frame.section).has(frame.range.start, text::mark::ENTRY)
+        };
+        self.declared.is_cold(self.object, place)
+            || self.object.is_linked() && self.frame_holding(place).is_some_and(is_part)
     }
 
     /// Whether control that reaches `place` has entered a function, rather than a cold part of one.
@@ -141,9 +160,22 @@ impl<'o> Program<'o> {
         &self.declared.frames
     }
 
+    /// The positions of the frames that cover a place. There are two where a file has two kinds of unwind table.
+    pub(crate) fn frames_holding(&self, place: Place) -> impl Iterator<Item = usize> {
+        let count = self.frames().partition_point(|frame| frame.start() <= place);
+        let covers = move |frame: &Frame| frame.section == place.section && place.offset < frame.range.end;
+        (count.saturating_sub(2)..count).rev().filter(move |&index| covers(&self.frames()[index]))
+    }
+
     fn frame_holding(&self, place: Place) -> Option<&Frame> {
-        let before = &self.frames()[..self.frames().partition_point(|frame| frame.start() <= place)];
-        before.last().filter(|frame| frame.section == place.section && place.offset < frame.range.end)
+        self.frames_holding(place).next().map(|index| &self.frames()[index])
+    }
+
+    /// Whether a jump through a register or an exception might lead to any instruction of the function around a place.
+    pub(crate) fn is_exposed(&self, place: Place) -> bool {
+        let text = self.analysis().text(place.section);
+        !text.dispatches_in(&text.region_around(place.offset)).is_empty()
+            || self.frames_holding(place).any(|index| self.frames()[index].may_resume_anywhere())
     }
 
     /// Where an exception from the instruction at `place` lands.

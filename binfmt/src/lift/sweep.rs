@@ -29,7 +29,7 @@ pub(super) fn from_declared(lifter: &mut Lifter) {
                 descend(lifter, pad);
             }
         }
-        if !frame.starts_function && !frame.continues {
+        if frame.is_signal_frame {
             lifter.mark(frame.section.at(frame.range.start), mark::NAMED);
         }
     }

@@ -16,6 +16,8 @@ pub(crate) mod mark {
     pub const NAMED: u8 = 8;
     /// With `START`: the instruction is a NOP.
     pub const NOP: u8 = 16;
+    /// In a linked file, whose NOPs are not marked: a call, a symbol or a pointer may lead here.
+    pub const CALLABLE: u8 = NOP;
     /// An instruction that does not fall through ends just ahead of this byte.
     pub const AFTER_STOP: u8 = 32;
     /// Decoding an unreached gap from its start finds an instruction here.

@@ -3,7 +3,7 @@
 //! Both are lists of records. A CIE holds what many functions share. An FDE names its function's start with a
 //! relocation, and then gives the length, and the position of each change of unwind rule, as plain numbers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use gimli::constants::*;
@@ -17,8 +17,11 @@ use crate::model::{Dwarf, Object, Place, Role, SectionId};
 #[derive(Clone, Copy)]
 struct Cie {
     address_size: u8,
-    /// The size of the FDEs' pointers to their exception tables.
-    lsda_size: Option<u8>,
+    /// The encodings of the FDEs' pointers to their code and to their exception tables.
+    address_encoding: u8,
+    lsda_encoding: u8,
+    /// Where the pointer to the personality routine stands, and its encoding.
+    personality: Option<(u32, u8)>,
     has_augmentation_data: bool,
     is_signal_frame: bool,
     /// False if the FDEs say more than padfn can follow.
@@ -34,6 +37,7 @@ struct Fde<'a> {
     start: Option<Place>,
     length_field: Range<u32>,
     length: u64,
+    lsda_field: Option<u32>,
     lsda: Option<Place>,
     program: Cursor<'a>,
 }
@@ -46,6 +50,23 @@ pub(super) fn pointer_size(object: &Object, encoding: u8) -> Option<u8> {
         DW_EH_PE_udata4 | DW_EH_PE_sdata4 => Some(4),
         DW_EH_PE_udata8 | DW_EH_PE_sdata8 => Some(8),
         _ => None,
+    }
+}
+
+/// Where an encoded pointer leads. In an object, its relocation says.
+fn pointer(object: &Object, field: Place, encoding: u8) -> Result<Option<Place>> {
+    if !object.is_linked() {
+        return Ok(object.pointer(field));
+    }
+    let size = pointer_size(object, encoding).unwrap_or(0);
+    let Some(raw @ 1..) = object.number_at(field, size) else { return Ok(None) };
+    let unused = 64 - 8 * u32::from(size);
+    match DwEhPe(encoding).application() {
+        DW_EH_PE_absptr => Ok(object.locate(raw)),
+        DW_EH_PE_pcrel => {
+            Ok(object.locate(object.address(field).wrapping_add_signed((raw << unused) as i64 >> unused)))
+        }
+        _ => Err(unsupported!("an unwind table has the encoding {encoding:#x}")),
     }
 }
 
@@ -66,7 +87,9 @@ fn read_cie(object: &Object, body: &mut Cursor) -> Result<Cie> {
     let letters = augmentation.strip_prefix(b"z");
     let mut cie = Cie {
         address_size,
-        lsda_size: None,
+        address_encoding: DW_EH_PE_absptr.0,
+        lsda_encoding: DW_EH_PE_omit.0,
+        personality: None,
         has_augmentation_data: letters.is_some(),
         is_signal_frame: false,
         understood: code_factor == 1 && matches!(version, 1 | 3 | 4) && (letters.is_some() || augmentation.is_empty()),
@@ -77,11 +100,15 @@ fn read_cie(object: &Object, body: &mut Cursor) -> Result<Cie> {
     let mut data = body.take(length)?;
     for letter in letters {
         match letter {
-            b'R' => cie.address_size = size(data.u8()?)?,
-            b'L' => cie.lsda_size = pointer_size(object, data.u8()?),
+            b'R' => {
+                cie.address_encoding = data.u8()?;
+                cie.address_size = size(cie.address_encoding)?;
+            }
+            b'L' => cie.lsda_encoding = data.u8()?,
             b'P' => {
-                let personality = size(data.u8()?)?;
-                data.uint(personality)?;
+                let encoding = data.u8()?;
+                cie.personality = Some((data.offset(), encoding));
+                data.uint(size(encoding)?)?;
             }
             b'S' => cie.is_signal_frame = true,
             _ => return Ok(Cie { understood: false, ..cie }),
@@ -138,36 +165,86 @@ fn read_fde<'a>(
             *cies.entry(cie_offset).or_insert(read_cie(object, &mut cie.body)?)
         }
     };
-    let start = object.pointer(host.at(body.offset())).filter(|start| object.is_code(start.section));
+    let start =
+        pointer(object, host.at(body.offset()), cie.address_encoding)?.filter(|start| object.is_code(start.section));
     body.uint(cie.address_size)?;
-    let (length_field, length) = body.spanned(|body| body.uint(cie.address_size))?;
+    let (length_field, mut length) = body.spanned(|body| body.uint(cie.address_size))?;
+    if let Some(start) = start.filter(|_| object.is_linked()) {
+        // A linker's entry for its own stubs may run on over the padding between sections.
+        length = length.min((object.section(start.section).len() - start.offset).into());
+    }
     if start.is_some_and(|start| start.plus(length).offset > object.section(start.section).len()) {
         return Err(damaged!("the FDE at {:#x} runs past the end of its code", record.length_field.start));
     }
-    let mut lsda = None;
+    let (mut lsda_field, mut lsda) = (None, None);
     if cie.has_augmentation_data {
         let length = body.uleb()?;
         let data = body.take(length)?;
-        lsda = cie.lsda_size.filter(|_| length > 0).and_then(|_| object.pointer(host.at(data.offset())));
+        lsda_field = pointer_size(object, cie.lsda_encoding).filter(|_| length > 0).map(|_| data.offset());
+        lsda = lsda_field.map(|field| pointer(object, host.at(field), cie.lsda_encoding)).transpose()?.flatten();
     }
-    Ok(Some(Fde { cie, cie_field, cie_offset, start, length_field, length, lsda, program: body }))
+    Ok(Some(Fde { cie, cie_field, cie_offset, start, length_field, length, lsda_field, lsda, program: body }))
 }
 
 pub(super) fn frames(object: &Object) -> Result<Vec<Frame>> {
     let mut frames = Vec::new();
-    each_record(object, |_, _, fde| {
-        if let Some(Fde { start: Some(start), length, lsda, cie, .. }) = fde {
+    each_record(object, |host, record, fde| {
+        if let Some(Fde { start: Some(start), length_field, length, lsda, cie, program, .. }) = fde {
+            // A rule that holds from the first byte on says that a frame stands there, as in a cold part.
+            let starts_framed =
+                program.rest().first().is_some_and(|&opcode| opcode >> 6 != 1 && opcode > DW_CFA_advance_loc4.0);
+            let record = host.at(record.length_field.start - if record.offset_size == 8 { 4 } else { 0 });
             let table = lsda.map(|lsda| lsda::read(object, lsda)).transpose()?.flatten();
             frames.push(Frame {
-                // A signal trampoline's FDE starts a byte early, for unwinders that look up the address less one.
-                starts_function: !cie.is_signal_frame,
+                starts_function: !(cie.is_signal_frame || starts_framed && object.is_linked()),
+                is_signal_frame: cie.is_signal_frame,
+                has_all_landing_pads: table.is_some(),
+                has_handler: lsda.is_some() || cie.is_signal_frame,
                 call_sites: table.map_or_else(Vec::new, |table| table.call_sites(start)),
-                ..Frame::new(start, start.plus(length).offset)
+                ..Frame::new(start, start.plus(length).offset, record, (host.at(length_field.start), cie.address_size))
             });
         }
         Ok(())
     })?;
     Ok(frames)
+}
+
+/// What it takes to copy a linked file's table to another address.
+#[derive(Default)]
+pub(crate) struct Contents {
+    /// The address of each function, and the offset of its entry.
+    pub entries: Vec<(u64, u32)>,
+    /// The pointers that count from their own address.
+    pub relative_fields: BTreeSet<(u32, u8)>,
+    /// Where the last record ends, ahead of the terminator.
+    pub end: u32,
+}
+
+pub(crate) fn contents(object: &Object, table: SectionId) -> Result<Contents> {
+    let mut contents = Contents::default();
+    each_record(object, |host, record, fde| {
+        if host != table || record.body.is_empty() {
+            return Ok(());
+        }
+        contents.end = record.body.end();
+        let Some(Fde { cie, cie_field, start, lsda_field, .. }) = fde else { return Ok(()) };
+        if !cie.understood {
+            return Err(unsupported!("an unwind table is of a kind that cannot be copied"));
+        }
+        contents.entries.extend(start.map(|start| (object.address(start), record.length_field.start)));
+        let fields = [
+            Some((cie_field.end, cie.address_encoding)),
+            lsda_field.map(|field| (field, cie.lsda_encoding)),
+            cie.personality,
+        ];
+        let relative =
+            fields.into_iter().flatten().filter(|&(_, encoding)| DwEhPe(encoding).application() == DW_EH_PE_pcrel);
+        contents
+            .relative_fields
+            .extend(relative.filter_map(|(field, encoding)| Some((field, pointer_size(object, encoding)?))));
+        Ok(())
+    })?;
+    Ok(contents)
 }
 
 pub(super) fn describe(scan: &mut Scan) -> Result<()> {

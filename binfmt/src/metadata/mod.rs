@@ -4,18 +4,20 @@
 //! points", for lengths of code and for the lengths and offsets within its own section alike. Retargeting then
 //! rewrites all such fields in one way, and a field that grows moves the rest.
 
-mod cfi;
+pub(crate) mod cfi;
 pub(crate) mod codeview;
 pub(crate) mod dwarf;
 mod fh4;
 pub(crate) mod handler;
 mod lsda;
+pub(crate) mod state;
 pub(crate) mod win64;
 
 use std::ops::Range;
 
 use crate::Reason;
 use crate::error::Result;
+use crate::loaded::ANNEX;
 use crate::model::{Object, Place, Rigid, Role, SectionId, Side};
 
 /// A stretch of code that an unwind table describes.
@@ -25,6 +27,15 @@ pub(crate) struct Frame {
     pub range: Range<u32>,
     /// False where the range need not start on an instruction.
     pub starts_function: bool,
+    /// Its range starts a byte early, for unwinders that look up an address less one.
+    pub is_signal_frame: bool,
+    /// It has an exception handler, or a table for one.
+    pub has_handler: bool,
+    /// `call_sites` holds every place at which that handler resumes.
+    pub has_all_landing_pads: bool,
+    /// Where its entry stands, and the field that grows with it and that field's size.
+    pub record: Place,
+    pub end_field: (Place, u8),
     /// It is a later range of some function.
     pub continues: bool,
     /// On Win64, the offset from which on a frame stands, so that an epilog has to be recognisable.
@@ -34,15 +45,24 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    pub fn may_resume_anywhere(&self) -> bool {
+        self.has_handler && !self.has_all_landing_pads
+    }
+
     pub fn start(&self) -> Place {
         self.section.at(self.range.start)
     }
 
-    fn new(start: Place, end: u32) -> Self {
+    fn new(start: Place, end: u32, record: Place, end_field: (Place, u8)) -> Self {
         Self {
             section: start.section,
             range: start.offset..end,
             starts_function: true,
+            is_signal_frame: false,
+            has_handler: false,
+            has_all_landing_pads: false,
+            record,
+            end_field,
             continues: false,
             framed_from: None,
             call_sites: Vec::new(),
@@ -217,6 +237,7 @@ pub(crate) fn frames(object: &Object) -> Result<Vec<Frame>> {
     let mut frames = cfi::frames(object)?;
     win64::frames(object, &mut frames)?;
     frames.sort_by_key(Frame::start);
+    frames.iter_mut().for_each(|frame| frame.starts_function &= object.section(frame.section).name != ANNEX);
     Ok(frames)
 }
 
@@ -232,5 +253,13 @@ pub(crate) fn describe(
     win64::describe(&mut scan)?;
     dwarf::describe(&mut scan, split)?;
     codeview::describe(&mut scan)?;
+    Ok(scan.finish())
+}
+
+/// Describes the DWARF of a linked file.
+pub(crate) fn describe_debug(object: &Object) -> Result<Description> {
+    let edited: Vec<_> = object.sections.iter().map(|section| section.role == Role::Code).collect();
+    let mut scan = Scan { object, frames: &[], edited: &edited, found: Description::default() };
+    dwarf::describe(&mut scan, &[])?;
     Ok(scan.finish())
 }

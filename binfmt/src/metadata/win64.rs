@@ -46,6 +46,7 @@ pub(crate) struct Info {
     steps: Vec<(u32, u8, u8)>,
     /// Where each record stands, and its distance from the range's end.
     epilogs: Vec<(u32, u16)>,
+    lists_epilogs: bool,
     /// The field that names the handler, which its data follows.
     pub handler: Option<Place>,
     /// The entry to go on with.
@@ -83,7 +84,15 @@ impl Info {
         }
         let parent = (flags & IS_CHAINED != 0).then_some(tail);
         let handler = (flags & HAS_HANDLER != 0 && parent.is_none()).then_some(tail);
-        Ok(Some(Self { at, prolog_size, steps, epilogs, handler, parent }))
+        Ok(Some(Self { at, prolog_size, steps, epilogs, lists_epilogs, handler, parent }))
+    }
+
+    pub fn lists_epilogs(&self) -> bool {
+        self.lists_epilogs
+    }
+
+    pub fn step_offsets(&self) -> impl Iterator<Item = u8> {
+        self.steps.iter().map(|step| step.1)
     }
 
     /// The offset from which on this range's own codes say that the stack pointer has moved.
@@ -95,7 +104,7 @@ impl Info {
 
 impl Entry {
     /// `None` if the function was discarded.
-    fn read(object: &Object, field: Place) -> Result<Option<Self>> {
+    pub fn read(object: &Object, field: Place) -> Result<Option<Self>> {
         let Some(start) = object.rva(field).filter(|start| object.is_code(start.section)) else { return Ok(None) };
         let end = object.rva_from(field.plus(4), start).filter(|end| end.offset >= start.offset);
         let end = end.ok_or_else(|| damaged!("the range at {:#x} ends outside its code", field.offset))?.offset;
@@ -118,11 +127,14 @@ impl Entry {
         let continues = info.is_some_and(|info| info.parent.is_some());
         let call_sites = info.and_then(|info| info.handler).map(|field| handler::call_sites(object, field, self.start));
         Ok(Frame {
-            starts_function: !continues,
+            // A cold part starts with the frame in place.
+            starts_function: !(continues || object.is_linked() && first_step == Some(0)),
+            has_handler: info.is_none_or(|info| info.handler.is_some())
+                || self.ancestors(object).any(|info| info.handler.is_some()),
             continues,
             framed_from: first_step.map(|step| self.start.offset + u32::from(step)),
             call_sites: call_sites.transpose()?.unwrap_or_default(),
-            ..Frame::new(self.start, self.end)
+            ..Frame::new(self.start, self.end, self.field, (self.field.plus(4), 4))
         })
     }
 }

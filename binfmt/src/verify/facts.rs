@@ -5,10 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use gimli::{Encoding, Expression, Operation};
 
 use super::linked::{Addresses, Linked};
-use super::{Pair, Verdict, codeview, debug, require, unwind, windows};
+use super::{Pair, Verdict, codeview, debug, unwind, windows};
 use crate::bytes::Slice;
 use crate::dwo::Dwo;
 use crate::lift::text::mark;
+use crate::model::{Object, Place};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -66,13 +67,13 @@ impl Facts {
     }
 
     /// Reads one kind of table. Where reading stops is a fact too, so that a fault that both files have is no difference.
-    fn gather(&mut self, read: impl FnOnce(&mut Self) -> gimli::Result<()>) {
+    pub fn gather(&mut self, read: impl FnOnce(&mut Self) -> gimli::Result<()>) {
         let outcome = read(self);
         self.value(outcome.is_ok());
     }
 }
 
-fn read(linked: &Linked, dwos: &[Dwo]) -> Vec<Fact> {
+fn read(linked: &Linked, dwos: &[Dwo]) -> Facts {
     let mut facts = Facts::default();
     facts.gather(|facts| unwind::eh_frame(facts, linked));
     facts.gather(|facts| unwind::debug_frame(facts, linked));
@@ -80,36 +81,58 @@ fn read(linked: &Linked, dwos: &[Dwo]) -> Vec<Fact> {
     facts.gather(|facts| debug::aranges(facts, linked));
     facts.gather(|facts| windows::functions(facts, linked));
     facts.gather(|facts| codeview::sections(facts, linked));
-    facts.list
+    facts
 }
 
 pub(super) fn compare(pair: &Pair, old_dwos: &[Dwo], new_dwos: &[Dwo]) -> Verdict {
     let addresses = Addresses::new(pair.old, pair.new);
     let (old, new) =
         (read(&Linked::new(pair.old, &addresses), old_dwos), read(&Linked::new(pair.new, &addresses), new_dwos));
-    let mut last = None;
-    for (old, new) in old.iter().zip(&new) {
-        let is_address = |fact: &Fact| addresses.code_at(fact.number).filter(|_| fact.kind != Kind::Value);
-        let is_same = match (is_address(old), is_address(new)) {
-            (Some((id, before)), Some((other, after))) => {
-                last = Some(id.at(before as u32));
-                let section = &pair.sections[id.index()];
-                let is_entry = || pair.program.analysis().text(id).has(before as u32, mark::ENTRY);
-                id == other
-                    && match old.kind {
-                        Kind::Start => section.is_same_start(before, after),
-                        Kind::Byte => section.is_same_byte(before as u32, after as u32),
-                        Kind::End => section.is_same_end(before, after),
-                        Kind::Rule if !is_entry() && section.is_same_end(before, after) => true,
-                        Kind::Rule => section.is_near(before, after) && (is_entry() || section.starts_data(before)),
-                        _ => section.is_near(before, after),
-                    }
-            }
-            _ => (old.kind, old.number) == (new.kind, new.number),
+    each_pair(old, new, |kind, before, after| {
+        let is_address = |number| addresses.code_at(number).filter(|_| kind != Kind::Value);
+        let (Some((id, before)), Some((other, after))) = (is_address(before), is_address(after)) else {
+            return (before == after, None);
         };
-        let near = || last.map_or_else(String::new, |place| format!(", at or after {}", pair.old.show(place)));
-        require!(is_same, "the {} differ{}", old.topic, near());
+        let section = &pair.sections[id.index()];
+        let is_entry = || pair.program.analysis().text(id).has(before as u32, mark::ENTRY);
+        let is_same = match kind {
+            Kind::Start => section.is_same_start(before, after),
+            Kind::Byte => section.is_same_byte(before as u32, after as u32),
+            Kind::End => section.is_same_end(before, after),
+            Kind::Rule if !is_entry() && section.is_same_end(before, after) => true,
+            Kind::Rule => section.is_near(before, after) && (is_entry() || section.starts_data(before)),
+            _ => section.is_near(before, after),
+        };
+        (id == other && is_same, Some(id.at(before as u32)))
+    })
+    .map_err(|fault| fault.describe(pair.old))
+}
+
+/// The first facts that differ, and the last code that was named up to them.
+pub(super) struct Fault(Option<&'static str>, Option<Place>);
+
+impl Fault {
+    pub fn describe(self, object: &Object) -> String {
+        let near = self.1.map_or_else(String::new, |place| format!(", at or after {}", object.show(place)));
+        self.0.map_or("the output has more or less metadata than the input".into(), |topic| {
+            format!("the {topic} differ{near}")
+        })
     }
-    require!(old.len() == new.len(), "the output has more or less metadata than the input");
-    Ok(())
+}
+
+/// Holds two files' facts against each other. `judge` says whether two numbers agree, and which code the first names.
+pub(super) fn each_pair(
+    old: Facts,
+    new: Facts,
+    mut judge: impl FnMut(Kind, u64, u64) -> (bool, Option<Place>),
+) -> Result<(), Fault> {
+    let mut last = None;
+    for (old, new) in old.list.iter().zip(&new.list) {
+        let (is_same, place) = judge(old.kind, old.number, new.number);
+        last = place.or(last);
+        if !is_same || place.is_none() && old.kind != new.kind {
+            return Err(Fault(Some(old.topic), last));
+        }
+    }
+    if old.list.len() == new.list.len() { Ok(()) } else { Err(Fault(None, None)) }
 }

@@ -7,6 +7,7 @@ use crate::model::{Object, Place, Role, SectionId};
 const ELSEWHERE: u64 = 0x7000_0000;
 
 /// An address for each section, the same in both files. Debug sections are at zero, as offsets into them expect.
+#[derive(Default)]
 pub(super) struct Addresses {
     bases: Vec<u64>,
     code: Vec<(u64, u64, SectionId)>,
@@ -38,7 +39,7 @@ impl Addresses {
     }
 
     pub fn base(&self, section: SectionId) -> u64 {
-        self.bases[section.index()]
+        self.bases.get(section.index()).copied().unwrap_or(0)
     }
 
     /// The code section and offset of an address.

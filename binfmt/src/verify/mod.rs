@@ -14,6 +14,7 @@ mod correspondence;
 mod debug;
 mod facts;
 mod linked;
+mod patched;
 mod references;
 mod unwind;
 mod windows;
@@ -76,6 +77,9 @@ impl<'p> Pair<'p> {
 /// The check before each write: the output is the input with exactly these patches.
 pub(crate) fn edits(program: &Program, output: &[u8], patches: &Patches) -> Verdict {
     let output = Object::read(output).map_err(|error| error.to_string())?;
+    if program.object.is_linked() {
+        return patched::compare(program, &output, patches);
+    }
     Pair::compare(program, &output, patches).map(|_| ())
 }
 
@@ -84,6 +88,9 @@ pub(crate) fn edits(program: &Program, output: &[u8], patches: &Patches) -> Verd
 /// An error is a fault of the input. A fault of the output is a difference.
 pub fn verify(input: (&Object, &[Dwo]), output: (&Object, &[Dwo])) -> Result<Option<Difference>> {
     let program = Program::lift(input.0)?;
+    if input.0.is_linked() || output.0.is_linked() {
+        return Ok(patched::compare(&program, output.0, &Patches::new()).err().map(Difference));
+    }
     let verdict =
         Pair::compare(&program, output.0, &Patches::new()).and_then(|pair| facts::compare(&pair, input.1, output.1));
     Ok(verdict.err().map(Difference))

@@ -34,7 +34,7 @@ pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
     for (old, new) in pair.old.symbols.iter().zip(&pair.new.symbols) {
         let label = || String::from_utf8_lossy(old.name);
         require!(
-            (old.name, old.kind, old.global, old.section) == (new.name, new.kind, new.global, new.section),
+            (old.name, old.attributes, old.section) == (new.name, new.attributes, new.section),
             "symbol {} differs",
             label()
         );

@@ -14,15 +14,16 @@ pub(super) fn choose(pass: &PadShort, model: &Model, function: &Function, paths:
     for path in paths {
         let Some(position) = position(pass, function, &path.instructions) else { continue };
         let (ahead, pad_before) = (&path.instructions[..position], path.instructions[position]);
-        let is_padding = |&&id: &&InstId| {
-            function.instruction(id).is_some_and(|inst| pass.is_nop(&inst)) && !function.is_alignment(id)
-        };
+        // NOPs on either side of a detour's jump count alike.
+        let earlier = ahead.iter().rev().filter_map(|&id| function.instruction(id));
+        let padding = (earlier.filter(|inst| !inst.decoded().is_jmp_short_or_near()))
+            .take_while(|inst| pass.is_nop(inst) && !function.is_alignment(inst.id()));
         let slots = model.issue_width() * (pass.threshold - path.cycles);
         sites.entry(pad_before).or_default().push(ShortReturn {
             path: path.instructions.clone(),
             cycles: path.cycles,
             pad_before,
-            nops: slots.saturating_sub(ahead.iter().rev().take_while(is_padding).count() as u32),
+            nops: slots.saturating_sub(padding.count() as u32),
             from: ahead.last().copied().into_iter().collect(),
         });
     }

@@ -52,7 +52,7 @@ pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -
         }
         visits.extend(next.map(|id| Visit { id, cycles, stack, parent: Some(position) }));
     }
-    if chosen.is_empty() || function.is_cold(function.entry()) {
+    if chosen.is_empty() || function.is_cold(function.entry()) || !function.has_return_address() {
         return Vec::new();
     }
     let path = |last: usize| {

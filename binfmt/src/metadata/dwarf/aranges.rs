@@ -21,7 +21,7 @@ pub(super) fn describe(scan: &mut Scan, host: SectionId) -> Result<()> {
         let (header, pair) = (body.offset() - set_start, 2 * u32::from(size));
         body.take((header.next_multiple_of(pair) - header).into())?;
         while body.rest().len() >= pair as usize {
-            let start = object.pointer(host.at(body.offset())).map(Point::start);
+            let start = object.address_at(host.at(body.offset())).map(Point::start);
             body.uint(size)?;
             let (field, length) = body.spanned(|body| body.uint(size))?;
             if let Some(start) = start {

@@ -106,7 +106,7 @@ fn settle(
     for step in moves.drain(..) {
         match step {
             Move::Set(field) => {
-                let place = scan.object.pointer(host.at(field));
+                let place = scan.object.address_at(host.at(field));
                 let is_end = ends && point.is_some_and(|last| Some(last.place) != place);
                 if is_end {
                     scan.found.ends.push(host.at(field));

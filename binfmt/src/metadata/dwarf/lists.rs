@@ -134,7 +134,8 @@ impl List<'_, '_, '_> {
                     self.base = base.map(|base| base.target);
                     continue;
                 }
-                (None, None, ..) => {
+                // In a linked file a small offset may pass for an address.
+                (start, end, ..) if start.or(end).is_none() || self.base.is_some() && self.scan.object.is_linked() => {
                     self.cursor = before;
                     self.offsets(Some(size))?;
                 }

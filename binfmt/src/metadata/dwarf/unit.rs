@@ -63,7 +63,7 @@ pub(super) struct Address {
 
 impl Address {
     pub fn at(object: &Object, field: Place) -> Option<Self> {
-        Some(Self { field, target: object.pointer(field)? })
+        Some(Self { field, target: object.address_at(field)? })
     }
 }
 

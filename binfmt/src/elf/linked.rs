@@ -1,0 +1,180 @@
+//! From an ELF program or shared library to the neutral model.
+
+use object::read::elf::{Crel, Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
+use object::{LittleEndian, elf};
+
+use super::LE;
+use crate::bytes::read_uint;
+use crate::error::{Result, damaged, unsupported};
+use crate::loaded::Loaded;
+use crate::model::{Object, Rigid, Role, SectionId, Symbol, SymbolKind};
+use crate::{Reason, obstacle};
+
+type Table<'a, Elf> = SectionTable<'a, Elf>;
+
+/// Completes an object whose sections have been read.
+pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
+    header: &'a Elf,
+    table: &Table<'a, Elf>,
+    object: &mut Object<'a>,
+) -> Result<()> {
+    if table.is_empty() {
+        return Err(unsupported!("it has no section headers, as after a packer such as UPX or after sstrip"));
+    }
+    let mut loaded = Loaded { has_absolute_addresses: header.e_type(LE) == elf::ET_EXEC, ..Loaded::default() };
+    let mut end = header.e_shoff(LE).into() + (table.len() * size_of::<Elf::SectionHeader>()) as u64;
+    for ((id, section), header) in (0..).map(SectionId).zip(&mut object.sections).zip(table.iter()) {
+        let (offset, size) = header.file_range(LE).filter(|_| !section.data.is_empty()).unwrap_or((0, 0));
+        end = end.max(offset + size);
+        loaded.file_offsets.push(offset as usize);
+        let is_loaded = header.sh_flags(LE).contains(elf::SHF_ALLOC) && size > 0;
+        let is_table = matches!(header.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_DYNSYM | elf::SHT_DYNAMIC);
+        section.address = header.sh_addr(LE).into();
+        section.role = match section.role {
+            _ if is_table => Role::Index,
+            Role::Code if !is_loaded || header.sh_flags(LE).contains(elf::SHF_COMPRESSED) => Role::Unknown,
+            Role::Index => Role::Structure,
+            Role::Unknown if is_loaded && !section.name.starts_with(b".eh_frame") => Role::Data,
+            other => other,
+        };
+        if section.address.checked_add(size).is_none() {
+            return Err(damaged!("section {} runs past the last address", section.label()));
+        }
+        loaded.by_address.extend(is_loaded.then_some((section.address, id)));
+    }
+    for segment in header.program_headers(LE, object.bytes)? {
+        let (offset, size) = segment.file_range(LE);
+        end = end.max(offset.saturating_add(size));
+        if matches!(
+            segment.p_type(LE),
+            elf::PT_LOAD | elf::PT_DYNAMIC | elf::PT_TLS | elf::PT_GNU_RELRO | elf::PT_GNU_STACK
+        ) {
+            let kind = u64::from(segment.p_type(LE).0) << 32 | u64::from(segment.p_flags(LE).0);
+            loaded.outline.push([kind, offset, segment.p_vaddr(LE).into(), segment.p_memsz(LE).into()]);
+        }
+    }
+    loaded.trailer =
+        object.bytes.get(end as usize..).ok_or_else(|| damaged!("a segment lies past the end of the file"))?;
+    loaded.outline.push([0, header.e_type(LE).0.into(), header.e_entry(LE).into(), 0]);
+    loaded.start = Some(header.e_entry(LE).into());
+    loaded.entries.extend(loaded.start);
+    loaded.by_address.sort_unstable();
+    object.loaded = Some(Box::new(Loaded { by_address: loaded.by_address.clone(), ..Loaded::default() }));
+
+    read_symbols(table, object, &mut loaded)?;
+    read_dynamic(table, object, &mut loaded)?;
+    if !read_relocations(table, object, &mut loaded)? || header.e_type(LE) == elf::ET_EXEC {
+        object.guess_pointers(&mut loaded);
+    }
+    loaded.has_absolute_addresses |= !loaded.fixups.is_empty();
+    loaded.pointers.sort_unstable();
+    loaded.fixups.sort_unstable();
+    for header in table.iter().filter(|header| is_array_of_functions(header.sh_type(LE))) {
+        let (start, size): (u64, u64) = (header.sh_addr(LE).into(), header.sh_size(LE).into());
+        let later = &loaded.pointers[loaded.pointers.partition_point(|&(slot, _)| slot < start)..];
+        loaded.entries.extend(later.iter().take_while(|(slot, _)| slot - start < size).map(|&(_, function)| function));
+    }
+    // A static probe is a NOP that a tracer overwrites. Its note holds its address, at any multiple of four.
+    for notes in object.sections.iter().filter(|section| section.name == b".note.stapsdt") {
+        let words = notes.data.windows(object.pointer_size().into()).step_by(4).map(read_uint);
+        loaded.anchored.extend(words.filter(|&address| object.locate_code(address).is_some()));
+    }
+    loaded.anchored.sort_unstable();
+    if object.sections.iter().any(|section| section.name == b".sframe") {
+        object.rigid =
+            object.sections_with(Role::Code).map(|(id, _)| Rigid::whole(id, Reason::UnknownSection)).collect();
+    }
+    loaded.obstacle = obstacle::find(object, &loaded);
+    object.loaded = Some(Box::new(loaded));
+    Ok(())
+}
+
+fn is_array_of_functions(kind: elf::SectionType) -> bool {
+    matches!(kind, elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY)
+}
+
+/// The dynamic symbols come first, so that they keep their indices.
+fn read_symbols<'a, Elf: FileHeader<Endian = LittleEndian>>(
+    table: &Table<'a, Elf>,
+    object: &mut Object<'a>,
+    loaded: &mut Loaded,
+) -> Result<()> {
+    let size_field = if Elf::is_type_64_sized() { 16 } else { 8 };
+    for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
+        let symbols = table.symbols(LE, object.bytes, kind)?;
+        for (index, entry) in symbols.enumerate() {
+            let symbol = super::read::read_symbol(table, &symbols, index, entry)?;
+            let start = symbol.section.map_or(0, |id| object.section(id).address);
+            let value = entry.st_value(LE).into().wrapping_sub(start) as i64;
+            let names_bytes = entry.st_type() != elf::STT_TLS && symbol.kind != SymbolKind::Section;
+            object.symbols.push(if names_bytes { Symbol { value, ..symbol } } else { Symbol::NONE });
+            let field = index.0 * size_of::<Elf::Sym>() + size_field;
+            loaded.size_fields.push(SectionId(symbols.section().0 as u32).at(field as u32));
+        }
+    }
+    Ok(())
+}
+
+fn read_dynamic<Elf: FileHeader<Endian = LittleEndian>>(
+    table: &Table<Elf>,
+    object: &Object,
+    loaded: &mut Loaded,
+) -> Result<()> {
+    let got = [&b".got.plt"[..], b".got"].into_iter().find_map(|name| table.section_by_name(LE, name));
+    loaded.base = got.filter(|_| object.bitness == 32).map(|(_, got)| got.sh_addr(LE).into());
+    for entry in table.dynamic(LE, object.bytes)?.map_or(&[][..], |(entries, _)| entries) {
+        let (tag, value) = (entry.d_tag(LE), entry.val(LE));
+        match tag {
+            elf::DT_INIT | elf::DT_FINI => loaded.entries.push(value),
+            elf::DT_PLTGOT if object.bitness == 32 => loaded.base = Some(value),
+            // The tables of symbols may move to make room for a program header.
+            elf::DT_HASH | elf::DT_GNU_HASH | elf::DT_SYMTAB => continue,
+            _ => {}
+        }
+        loaded.outline.push([1, tag.0 as u64, value, 0]);
+    }
+    Ok(())
+}
+
+/// False if some are in a form that padfn does not read.
+fn read_relocations<Elf: FileHeader<Endian = LittleEndian>>(
+    table: &Table<Elf>,
+    object: &Object,
+    loaded: &mut Loaded,
+) -> Result<bool> {
+    let stored = |slot| object.bytes_at(slot).get(..object.pointer_size().into()).map(read_uint);
+    let (relative, resolved) = match object.bitness {
+        64 => (elf::R_X86_64_RELATIVE, elf::R_X86_64_IRELATIVE),
+        _ => (elf::R_386_RELATIVE, elf::R_386_IRELATIVE),
+    };
+    let note = |loaded: &mut Loaded, entry: Crel, addend: Option<u64>| {
+        let symbol = object.symbols.get(entry.r_sym as usize);
+        let symbol =
+            symbol.and_then(|symbol| Some(object.section(symbol.section?).address.wrapping_add_signed(symbol.value)));
+        let value = match entry.r_type {
+            kind if kind == relative || kind == resolved => addend,
+            _ => symbol.zip(addend).map(|(symbol, addend)| symbol.wrapping_add(addend)),
+        };
+        loaded.entries.extend(value.filter(|_| entry.r_type == resolved));
+        object.note_pointer(loaded, entry.r_offset, value);
+    };
+    let mut is_whole = true;
+    for (header, section) in table.iter().zip(&object.sections) {
+        if !header.sh_flags(LE).contains(elf::SHF_ALLOC) {
+            continue;
+        }
+        if let Some((entries, _)) = header.rela(LE, object.bytes)? {
+            let entries = entries.iter().map(|entry| Crel::from_rela(entry, LE, false));
+            entries.for_each(|entry| note(loaded, entry, Some(entry.r_addend as u64)));
+        } else if let Some((entries, _)) = header.rel(LE, object.bytes)? {
+            let entries = entries.iter().map(|entry| Crel::from_rel(entry, LE));
+            entries.for_each(|entry| note(loaded, entry, stored(entry.r_offset)));
+        } else if let Some(slots) = header.relr(LE, object.bytes)? {
+            slots.map(Into::into).for_each(|slot| object.note_pointer(loaded, slot, stored(slot)));
+        } else {
+            is_whole &=
+                !section.name.starts_with(b".rel") && !section.name.starts_with(b".crel") || section.data.is_empty();
+        }
+    }
+    Ok(is_whole)
+}

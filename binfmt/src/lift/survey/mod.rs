@@ -1,0 +1,233 @@
+//! The analysis of a linked file: which bytes are code, where control may arrive, and which fill is dead.
+//!
+//! No relocations say what refers to what, so every instruction is read. The regions that unwind tables and symbols vouch
+//! for are walked first, in parallel. What they lead to outside is followed afterwards. Marks err on one side only: a byte
+//! that might be reached is marked, and a byte counts as code or as dead only on evidence.
+
+mod candidates;
+mod leftovers;
+mod walk;
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::extent::{self, Extent, Regions};
+use super::text::{Text, mark};
+use super::{Analysis, Declared};
+use crate::Reason;
+use crate::loaded::{ANNEX, Loaded};
+use crate::model::{Object, Place, Rigid, Role, SectionId, SymbolKind};
+use walk::{Found, How, Walker};
+
+/// About how many bytes of code a thread takes at a time.
+const BATCH: u32 = 64 << 10;
+
+struct Survey<'o> {
+    object: &'o Object<'o>,
+    loaded: &'o Loaded<'o>,
+    declared: &'o Declared,
+    analysis: Analysis,
+    /// By section: the bytes that a table or a symbol's size says are code.
+    sized: Vec<Regions>,
+    /// Addresses that are taken or stored, with nothing to say that they are code.
+    mentioned: Vec<Place>,
+    /// Functions that conditional jumps lead to.
+    branched_to: Vec<Place>,
+    /// How many more instructions may be decoded on trial. It keeps the work linear in the size of the code.
+    trial_budget: usize,
+}
+
+pub(super) fn run(object: &Object, loaded: &Loaded, declared: &Declared) -> Analysis {
+    let analysis = Analysis::blank(object, declared);
+    let trial_budget = (1 << 16) + 2 * analysis.texts.iter().map(|text| text.marks.len()).sum::<usize>();
+    let sized = object.all_sections().map(|(id, _)| sized_regions(declared, id)).collect();
+    let mut survey = Survey {
+        object,
+        loaded,
+        declared,
+        analysis,
+        sized,
+        mentioned: Vec::new(),
+        branched_to: Vec::new(),
+        trial_budget,
+    };
+    survey.mark_declared();
+    let mut found = Found::default();
+    for (id, _) in object.sections_with(Role::Code) {
+        survey.walk_regions(id).into_iter().for_each(|batch| found.absorb(batch));
+    }
+    found.references.extend(loaded.entries.iter().map(|&entry| (entry, How::Called)));
+    survey.follow(found);
+    candidates::try_all(&mut survey);
+    survey.demote_cold_parts();
+    leftovers::classify(&mut survey);
+    survey.analysis
+}
+
+fn sized_regions(declared: &Declared, id: SectionId) -> Regions {
+    let functions = extent::within(&declared.functions, id).iter().filter(|extent| extent.sized).cloned();
+    let frames =
+        declared.frames_in(id, &(0..u32::MAX)).iter().filter(|frame| !frame.is_signal_frame && !frame.range.is_empty());
+    let frames =
+        frames.map(|frame| Extent { entry: frame.start(), end: frame.range.end, sized: true, presumed: false });
+    let mut extents: Vec<_> = functions.chain(frames).collect();
+    extents.sort_by_key(|extent| extent.entry);
+    Regions::new(extents.iter())
+}
+
+impl Survey<'_> {
+    fn text(&self, section: SectionId) -> &Text {
+        self.analysis.text(section)
+    }
+
+    fn has(&self, place: Place, marks: u8) -> bool {
+        self.text(place.section).has(place.offset, marks)
+    }
+
+    fn mark(&mut self, place: Place, marks: u8) {
+        self.analysis.texts[place.section.index()].mark(place.offset, marks);
+    }
+
+    fn pin(&mut self, section: SectionId, range: Range<u32>, reason: Reason) {
+        self.analysis.rigid.push(Rigid { section, range, reason });
+    }
+
+    fn region_holding(&self, place: Place) -> Option<Range<u32>> {
+        self.sized[place.section.index()].holding(place.offset).cloned()
+    }
+
+    fn mark_declared(&mut self) {
+        let (object, declared, loaded) = (self.object, self.declared, self.loaded);
+        for extent in &declared.functions {
+            self.mark(extent.entry, mark::ENTRY | mark::TARGET);
+        }
+        for &(place, index) in &declared.labels {
+            self.mark(place, mark::NAMED | mark::CALLABLE);
+            let symbol = &object.symbols[index as usize];
+            if symbol.kind == SymbolKind::Data {
+                self.pin(place.section, place.offset..place.plus(symbol.size).offset, Reason::ReadAsData);
+            }
+        }
+        declared.frames.iter().for_each(|frame| self.mark(frame.start(), mark::NAMED));
+        let named = loaded.pointers.iter().map(|(_, target)| target).chain(&loaded.targets).chain(&loaded.anchored);
+        for place in named.filter_map(|&address| object.locate_code(address)) {
+            self.mark(place, mark::NAMED | mark::CALLABLE);
+        }
+    }
+
+    /// The cold part of a function with no frame has the unwind entry of a function. Only jumps lead to it.
+    fn demote_cold_parts(&mut self) {
+        for place in std::mem::take(&mut self.branched_to) {
+            if !self.has(place, mark::CALLABLE) {
+                self.analysis.texts[place.section.index()].marks[place.offset as usize] &= !mark::ENTRY;
+            }
+        }
+        let texts = &self.analysis.texts;
+        self.analysis
+            .functions
+            .retain(|extent| texts[extent.entry.section.index()].has(extent.entry.offset, mark::ENTRY));
+    }
+
+    fn walk_regions(&mut self, id: SectionId) -> Vec<Found> {
+        let (object, declared, regions) = (self.object, self.declared, &self.sized[id.index()].0);
+        let (mut rest, mut base) = (self.analysis.texts[id.index()].marks.as_mut_slice(), 0);
+        let mut batches = Vec::new();
+        for regions in regions.chunk_by(|one, next| one.start / BATCH == next.start / BATCH) {
+            let end = regions[regions.len() - 1].end;
+            let (marks, later) = rest.split_at_mut((end - base) as usize);
+            batches.push((regions, base, marks));
+            (rest, base) = (later, end);
+        }
+        let walk = |(regions, base, marks): (&[Range<u32>], u32, &mut [u8])| {
+            let mut walker = Walker::new(object, id, base, marks);
+            for region in regions {
+                let functions = extent::within(&declared.functions, id);
+                let functions = &functions[functions.partition_point(|extent| extent.entry.offset < region.start)..];
+                let entries = functions.iter().map(|extent| extent.entry.offset).take_while(|&at| at < region.end);
+                let frames = declared.frames_in(id, region).iter().filter(|frame| !frame.is_signal_frame);
+                let pads = frames.clone().flat_map(|frame| &frame.call_sites).map(|(_, pad)| pad.offset);
+                walker.walk_region(region.clone(), entries.chain(frames.map(|frame| frame.range.start)).chain(pads));
+            }
+            walker.found
+        };
+        batches.into_par_iter().map(walk).collect()
+    }
+
+    /// Takes in what a walk has found, and walks all that it leads to.
+    fn follow(&mut self, mut found: Found) {
+        let without_size =
+            self.analysis.functions.iter().filter(|extent| !extent.sized && !self.has(extent.entry, mark::START));
+        found.references.extend(without_size.map(|extent| (self.object.address(extent.entry), How::Called)));
+        self.follow_references(found);
+    }
+
+    fn follow_references(&mut self, mut found: Found) {
+        while let Some((address, how)) = found.references.pop() {
+            let Some(place) = self.object.locate_code(address) else { continue };
+            match how {
+                How::Called | How::Taken => self.mark(place, mark::CALLABLE),
+                How::BranchedTo if self.has(place, mark::ENTRY) => self.branched_to.push(place),
+                _ => {}
+            }
+            match how {
+                How::Called if self.has(place, mark::ENTRY) && self.has(place, mark::START) => {}
+                How::Called | How::JumpedTo | How::BranchedTo => self.enter(place, how, &mut found),
+                How::Taken if self.has(place, mark::ENTRY) => {}
+                How::Taken => {
+                    self.mark(place, mark::NAMED);
+                    self.mentioned.push(place);
+                }
+                How::Tabled => self.mark(place, mark::NAMED),
+                How::Read(size) => {
+                    self.mark(place, mark::NAMED);
+                    self.pin(place.section, place.offset..place.offset + u32::from(size), Reason::ReadAsData);
+                }
+            }
+        }
+        for place in found.stops {
+            self.mark(place, mark::AFTER_STOP);
+        }
+        for place in found.dispatches {
+            self.analysis.texts[place.section.index()].dispatches.push(place.offset);
+        }
+        self.analysis.rigid.append(&mut found.rigid);
+        self.analysis.labels.append(&mut found.blocks);
+    }
+
+    /// Control arrives at `place` from elsewhere.
+    fn enter(&mut self, place: Place, how: How, found: &mut Found) {
+        self.mark(place, mark::TARGET);
+        let region = self.region_holding(place);
+        let is_new = !self.has(place, mark::START);
+        if is_new {
+            let marks = &mut self.analysis.texts[place.section.index()].marks;
+            let mut walker = Walker::new(self.object, place.section, 0, marks);
+            match &region {
+                Some(region) => walker.walk_more(region.clone(), place.offset),
+                None => walker.walk_between(&self.sized[place.section.index()], place.offset),
+            }
+            found.absorb(walker.found);
+        }
+        // A call into the middle of a function is to a subroutine of its own, but those into a PLT are not worth a name.
+        let is_stub = || self.object.section(place.section).name.starts_with(b".plt");
+        let is_function = if how == How::Called {
+            !is_stub()
+        } else {
+            how == How::JumpedTo && is_new && region.is_none() && self.stands_apart(place)
+        };
+        if is_function && self.has(place, mark::START) && !self.has(place, mark::ENTRY) {
+            self.mark(place, mark::ENTRY);
+            self.analysis.functions.push(Extent::without_size(place, false));
+        }
+    }
+
+    /// Whether a place is aligned as a function is, with nothing that runs into it.
+    fn stands_apart(&self, place: Place) -> bool {
+        let is_stub = self.object.section(place.section).name == ANNEX;
+        let follows_code = place.offset > 0 && self.has(place.section.at(place.offset - 1), mark::START | mark::BODY);
+        self.object.address(place).is_multiple_of(16)
+            && !is_stub
+            && (!follows_code || self.has(place, mark::AFTER_STOP))
+    }
+}

@@ -1,0 +1,372 @@
+//! Follows control through linked code, and notes every address that an instruction holds.
+
+use std::ops::Range;
+
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+
+use crate::Reason;
+use crate::bytes::{read_int, read_uint};
+use crate::lift::decode::{falls_through, is_direct_branch, is_nop, may_not_return};
+use crate::lift::extent::Regions;
+use crate::lift::text::mark;
+use crate::model::{Object, Place, Rigid, Role, SectionId};
+
+pub(super) const INT3: u8 = 0xcc;
+/// The most entries that are read from what may be a jump table.
+const TABLE_LIMIT: usize = 1 << 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum How {
+    Called,
+    JumpedTo,
+    /// By a conditional jump.
+    BranchedTo,
+    /// Its address is put in a register or in memory.
+    Taken,
+    /// What may be a jump table holds it.
+    Tabled,
+    /// So many bytes are read or written there.
+    Read(u8),
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    /// Addresses of code, but for jumps that the walk has followed itself.
+    pub references: Vec<(u64, How)>,
+    /// Places behind an instruction that does not fall through, where the walk had no marks to set.
+    pub stops: Vec<Place>,
+    pub dispatches: Vec<Place>,
+    /// Blocks within functions that only a jump through a table can reach.
+    pub blocks: Vec<Place>,
+    pub rigid: Vec<Rigid>,
+}
+
+impl Found {
+    pub fn absorb(&mut self, mut other: Self) {
+        self.references.append(&mut other.references);
+        self.stops.append(&mut other.stops);
+        self.dispatches.append(&mut other.dispatches);
+        self.blocks.append(&mut other.blocks);
+        self.rigid.append(&mut other.rigid);
+    }
+}
+
+pub(super) struct Walker<'w> {
+    object: &'w Object<'w>,
+    id: SectionId,
+    data: &'w [u8],
+    address: u64,
+    decoder: Decoder<'w>,
+    /// The marks of the section from `base` on.
+    marks: &'w mut [u8],
+    base: u32,
+    /// From the first address of code to the last.
+    code: Range<u64>,
+    /// What numbers in instructions may count from, besides the instruction.
+    origins: [Option<u64>; 2],
+    pending: Vec<u32>,
+    /// The addresses that the code of this walk uses, of which some may be jump tables.
+    operands: Vec<u64>,
+    pub found: Found,
+}
+
+/// No compiler writes these, and much data decodes to them.
+pub(super) fn is_improbable(instruction: &Instruction) -> bool {
+    let is_zeros = instruction.code() == Code::Add_rm8_r8
+        && instruction.len() == 2
+        && instruction.op1_register() == Register::AL
+        && instruction.memory_base().full_register() == Register::RAX;
+    is_zeros || instruction.is_privileged() && instruction.mnemonic() != Mnemonic::Hlt
+}
+
+impl<'w> Walker<'w> {
+    pub fn new(object: &'w Object, id: SectionId, base: u32, marks: &'w mut [u8]) -> Self {
+        let (section, loaded) = (object.section(id), object.loaded.as_ref());
+        let code = || {
+            loaded
+                .into_iter()
+                .flat_map(|loaded| &loaded.by_address)
+                .map(|&(_, id)| object.section(id))
+                .filter(|section| section.role == Role::Code)
+        };
+        let high = code().next_back().map_or(0, |last| last.address + u64::from(last.len()));
+        Self {
+            object,
+            id,
+            data: &section.data,
+            address: section.address,
+            decoder: Decoder::new(object.bitness, &section.data, DecoderOptions::NONE),
+            marks,
+            base,
+            code: code().next().map_or(0, |first| first.address)..high,
+            origins: loaded.map_or([None; 2], |loaded| {
+                [
+                    loaded.has_absolute_addresses.then_some(0),
+                    loaded.base.filter(|_| object.bitness == 64 || object.is_elf()),
+                ]
+            }),
+            pending: Vec::new(),
+            operands: Vec::new(),
+            found: Found::default(),
+        }
+    }
+
+    fn has(&self, at: u32, marks: u8) -> bool {
+        self.marks.get((at - self.base) as usize).is_some_and(|found| found & marks != 0)
+    }
+
+    fn decode(&mut self, at: u32, instruction: &mut Instruction) -> bool {
+        if self.decoder.set_position(at as usize).is_err() {
+            return false;
+        }
+        self.decoder.set_ip(self.address + u64::from(at));
+        self.decoder.decode_out(instruction);
+        !instruction.is_invalid() && instruction.op0_kind() != OpKind::NearBranch16
+    }
+
+    /// Walks a region that is known to be code, from the places where control enters it.
+    pub fn walk_region(&mut self, region: Range<u32>, roots: impl Iterator<Item = u32>) {
+        let dispatches = self.found.dispatches.len();
+        self.pending.extend(roots.filter(|root| region.contains(root)));
+        self.drain(&region, true);
+        let mut at = region.start;
+        while let Some(skipped) = self.marks[(at - self.base) as usize..(region.end - self.base) as usize]
+            .iter()
+            .position(|marks| marks & (mark::START | mark::BODY) == 0)
+        {
+            let start = at + skipped as u32;
+            let end = (start..region.end).find(|&at| self.has(at, mark::START | mark::BODY)).unwrap_or(region.end);
+            self.read_gap(start..end, &region);
+            at = end;
+        }
+        self.finish(dispatches);
+    }
+
+    /// Walks from one more place in a region.
+    pub fn walk_more(&mut self, region: Range<u32>, root: u32) {
+        self.pending.push(root);
+        self.drain(&region, true);
+        self.finish(0);
+    }
+
+    /// Walks code that lies between the regions, where nothing but control itself says what is code.
+    pub fn walk_between(&mut self, regions: &Regions, root: u32) {
+        let around = regions.around(root, self.data.len() as u32);
+        let start = regions.holding(around.start).map_or(around.start, |before| before.end);
+        self.pending.push(root);
+        self.drain(&(start..around.end), false);
+        self.finish(0);
+    }
+
+    fn drain(&mut self, region: &Range<u32>, is_sized: bool) {
+        while let Some(at) = self.pending.pop() {
+            self.marks[(at - self.base) as usize] |= mark::TARGET;
+            if !self.has(at, mark::START) && (is_sized || self.is_sound(at, region)) {
+                self.run(at, region, is_sized);
+            }
+        }
+    }
+
+    /// Whether the instructions from `at` to the next call or stop decode, and fit those that are known.
+    fn is_sound(&mut self, mut at: u32, region: &Range<u32>) -> bool {
+        let mut instruction = Instruction::default();
+        while at < region.end && !self.has(at, mark::START) {
+            let is_valid = self.decode(at, &mut instruction) && !is_improbable(&instruction);
+            let end = at + instruction.len() as u32;
+            if !is_valid || end > region.end || (at + 1..end).any(|at| self.has(at, mark::START | mark::BODY)) {
+                // A jump over a prefix lands within an instruction that is known.
+                return is_valid && self.has(at, mark::BODY) && !self.has(end, mark::BODY);
+            }
+            if !falls_through(&instruction) || may_not_return(&instruction) {
+                break;
+            }
+            at = end;
+        }
+        true
+    }
+
+    /// Marks instructions until one does not fall through.
+    fn run(&mut self, mut at: u32, region: &Range<u32>, is_sized: bool) {
+        let mut instruction = Instruction::default();
+        while at < region.end && !self.has(at, mark::START) {
+            if !self.decode(at, &mut instruction) || at + instruction.len() as u32 > region.end {
+                return self.found.rigid.push(Rigid {
+                    section: self.id,
+                    range: region.clone(),
+                    reason: Reason::Undecodable,
+                });
+            }
+            let end = at + instruction.len() as u32;
+            self.claim(at..end);
+            let goes_on = self.note(&instruction, region, true);
+            at = end;
+            if instruction.flow_control() == FlowControl::Next {
+                continue;
+            }
+            let is_trap = |at: u32| at < region.end && self.data[at as usize] == INT3;
+            if !falls_through(&instruction) {
+                // A trap that stops speculation past a return is no fill.
+                if is_sized
+                    && is_trap(at)
+                    && !is_trap(at + 1)
+                    && !self.has(at, !mark::AFTER_STOP)
+                    && self.object.is_elf()
+                {
+                    self.claim(at..at + 1);
+                    at += 1;
+                }
+                return match self.marks.get_mut((at - self.base) as usize) {
+                    Some(marks) => *marks |= mark::AFTER_STOP,
+                    None => self.found.stops.push(self.id.at(at)),
+                };
+            }
+            let may_end = may_not_return(&instruction);
+            if !goes_on || may_end && (at == region.end || !is_sized && (is_trap(at) || !self.is_sound(at, region))) {
+                return;
+            }
+        }
+        if at == region.end {
+            self.found.references.push((self.address + u64::from(at), How::JumpedTo));
+        }
+    }
+
+    /// Marks an instruction's bytes. Where two overlap, neither may change.
+    fn claim(&mut self, range: Range<u32>) {
+        let marks = &mut self.marks[(range.start - self.base) as usize..(range.end - self.base) as usize];
+        let mut seen = marks[0] & mark::BODY;
+        marks[0] |= mark::START;
+        for byte in &mut marks[1..] {
+            seen |= *byte;
+            *byte |= mark::BODY;
+        }
+        if seen & (mark::START | mark::BODY) != 0 {
+            let range = range.start.saturating_sub(15)..range.end + 15;
+            self.found.rigid.push(Rigid { section: self.id, range, reason: Reason::FixedSequence });
+        }
+    }
+
+    /// Notes the addresses in an instruction. False if it is a call over data.
+    #[inline]
+    fn note(&mut self, instruction: &Instruction, region: &Range<u32>, is_proved: bool) -> bool {
+        if is_direct_branch(instruction) {
+            return self.note_branch(instruction, region, is_proved);
+        }
+        let (base, index) = (instruction.memory_base(), instruction.memory_index());
+        let how = || match instruction.mnemonic() {
+            Mnemonic::Lea => How::Taken,
+            _ if index != Register::None => How::Tabled,
+            _ => How::Read(instruction.memory_size().size().clamp(1, 64) as u8),
+        };
+        if base == Register::RIP {
+            self.note_operand(instruction.memory_displacement64(), how);
+        } else {
+            if instruction.memory_displ_size() >= 4 {
+                let [absolute, rebased] = self.origins;
+                // 64-bit code reaches only tables from the image's base.
+                let rebased = rebased
+                    .filter(|_| base != Register::None && (index != Register::None || self.object.bitness == 32));
+                for origin in [absolute, rebased].into_iter().flatten() {
+                    let address = origin.wrapping_add(instruction.memory_displacement64());
+                    let is_plain = origin == 0 && base == Register::None || instruction.mnemonic() == Mnemonic::Lea;
+                    let address = if self.object.bitness == 32 { address & u64::from(u32::MAX) } else { address };
+                    self.note_operand(address, || if is_plain { how() } else { How::Tabled });
+                }
+            }
+            if instruction.flow_control() == FlowControl::IndirectBranch
+                && (instruction.op0_kind() == OpKind::Register || base != Register::None || index != Register::None)
+            {
+                self.found.dispatches.push(self.id.at(instruction.ip().wrapping_sub(self.address) as u32));
+            }
+        }
+        if self.origins[0].is_some() && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Push | Mnemonic::Add)
+        {
+            let number = instruction.try_immediate(instruction.op_count().saturating_sub(1));
+            number.into_iter().for_each(|number| self.note_operand(number, || How::Taken));
+        }
+        true
+    }
+
+    fn note_operand(&mut self, address: u64, how: impl Fn() -> How) {
+        self.operands.push(address);
+        if self.code.contains(&address) {
+            self.found.references.push((address, how()));
+        }
+    }
+
+    fn note_branch(&mut self, branch: &Instruction, region: &Range<u32>, is_proved: bool) -> bool {
+        let address = branch.near_branch_target();
+        let offset = u32::try_from(address.wrapping_sub(self.address)).ok().filter(|offset| region.contains(offset));
+        // `call 1f; 1: pop` learns its own address, and may jump over data to do so.
+        let pops = branch.is_call_near()
+            && address >= branch.next_ip()
+            && offset.is_some_and(|at| matches!(self.data[at as usize], 0x58..=0x5f) || address == branch.next_ip());
+        match offset.filter(|_| pops || !branch.is_call_near()) {
+            Some(at) if is_proved => self.pending.push(at),
+            Some(at) => self.marks[(at - self.base) as usize] |= mark::TARGET,
+            None if branch.is_call_near() => self.found.references.push((address, How::Called)),
+            None if branch.is_jcc_short_or_near() => self.found.references.push((address, How::BranchedTo)),
+            None => self.found.references.push((address, How::JumpedTo)),
+        }
+        !pops || address == branch.next_ip()
+    }
+
+    /// Reads what control was not seen to reach in a region: the cases of a switch, and any tables. Only a block that
+    /// decodes up to its jump or return counts.
+    fn read_gap(&mut self, gap: Range<u32>, region: &Range<u32>) {
+        let (mut instruction, mut block) = (Instruction::default(), Vec::new());
+        let mut at = gap.start;
+        while at < gap.end && self.decode(at, &mut instruction) && !is_improbable(&instruction) {
+            at += instruction.len() as u32;
+            if block.is_empty() && (is_nop(&instruction) || instruction.code() == Code::Int3) {
+                continue;
+            }
+            block.push(instruction);
+            let is_table = || {
+                self.operands
+                    .iter()
+                    .rev()
+                    .take(64)
+                    .any(|operand| (block[0].ip()..instruction.next_ip()).contains(operand))
+            };
+            if at > gap.end || (!falls_through(&instruction) || at == gap.end) && is_table() {
+                break;
+            }
+            if !falls_through(&instruction) || at == gap.end {
+                self.found.blocks.push(self.id.at((block[0].ip() - self.address) as u32));
+                for instruction in block.drain(..) {
+                    self.marks[((instruction.ip() - self.address) as u32 - self.base) as usize] |= mark::TENTATIVE;
+                    self.note(&instruction, region, false);
+                }
+            }
+        }
+    }
+
+    /// If the code jumps through a register, reads each address that it uses as a table, in each way that compilers
+    /// write one, for as long as the entries land in code.
+    fn finish(&mut self, earlier_dispatches: usize) {
+        let mut operands = std::mem::take(&mut self.operands);
+        if self.found.dispatches.len() > earlier_dispatches {
+            operands.sort_unstable();
+            operands.dedup();
+            for (nth, &table) in operands.iter().enumerate() {
+                let bytes = self.object.bytes_at(table);
+                let room = operands.get(nth + 1).map_or(usize::MAX, |next| (next - table) as usize);
+                let bytes = &bytes[..bytes.len().min(room.max(8))];
+                let mut read = |size: usize, target: &dyn Fn(&[u8]) -> u64| {
+                    let targets = bytes.chunks_exact(size).take(TABLE_LIMIT).map(target);
+                    let targets = targets.take_while(|target| self.code.contains(target));
+                    self.found.references.extend(targets.map(|target| (target, How::Tabled)));
+                };
+                read(4, &|entry| table.wrapping_add_signed(read_int(entry)));
+                if let Some(base) = self.origins[1] {
+                    read(4, &|entry| base.wrapping_add_signed(read_int(entry)));
+                }
+                if self.origins[0].is_some() {
+                    read(self.object.pointer_size().into(), &read_uint);
+                }
+            }
+        }
+        operands.clear();
+        self.operands = operands;
+    }
+}

@@ -1,0 +1,56 @@
+//! Recognises the linked files that any edit would break, whatever their format.
+
+use memchr::memmem;
+
+use crate::Reason;
+use crate::loaded::Loaded;
+use crate::model::{Object, Role};
+
+/// Go's tables, and those with which a kernel patches its own code and handles its faults.
+const RUNTIME_SECTIONS: &[&[u8]] = &[
+    b".gopclntab",
+    b".data.rel.ro.gopclntab",
+    b".go.buildinfo",
+    b".note.go.buildid",
+    b"__ex_table",
+    b".orc_unwind",
+    b".altinstructions",
+    b".managed",
+    b"__managedcode",
+];
+/// What opens the data of a Go program, where sections have no such names.
+const GO_MARK: &[u8] = b"\xff Go buildinf:";
+
+/// Parts of the names by which FIPS modules find the bytes that they hash.
+const SELF_CHECK_SYMBOLS: &[&[u8]] =
+    &[b"FIPS_text_start", b"bcm_text_start", b"BORINGSSL_integrity_test", b"wolfCrypt_FIPS_first"];
+/// The setting that holds the hash of OpenSSL's FIPS provider.
+const FIPS_PROVIDER_MARK: &[u8] = b"module-mac\0";
+/// Where libgcrypt and GnuTLS keep a hash of themselves.
+const SELF_CHECK_SECTIONS: &[&[u8]] = &[b".note.fdo.integrity", b".hmac"];
+/// NSIS installers hold a CRC of the whole file, and a kernel's signature covers it.
+const TRAILER_MARKS: &[&[u8]] = &[b"NullsoftInst", b"~Module signature appended~"];
+
+pub(crate) fn find(object: &Object, loaded: &Loaded) -> Option<Reason> {
+    let has_section = |names: &[&[u8]]| object.sections.iter().any(|section| names.contains(&section.name));
+    let data = || object.sections_with(Role::Data).map(|(_, section)| &section.data);
+    let symbols = || object.symbols.iter().filter(|symbol| symbol.section.is_some()).map(|symbol| symbol.name);
+    let is_fips_provider = symbols().any(|name| name == b"OSSL_provider_init")
+        && data().any(|data| memmem::find(data, FIPS_PROVIDER_MARK).is_some());
+    let ends =
+        [&loaded.trailer[..loaded.trailer.len().min(1024)], &loaded.trailer[loaded.trailer.len().saturating_sub(64)..]];
+    let opens_go_data = |data: &[u8]| memmem::find(&data[..data.len().min(4096)], GO_MARK).is_some();
+    if has_section(RUNTIME_SECTIONS) || data().any(|data| opens_go_data(data)) {
+        Some(Reason::OwnTables)
+    } else if object.sections.iter().any(|section| section.name.starts_with(b"UPX")) {
+        Some(Reason::Packed)
+    } else if has_section(SELF_CHECK_SECTIONS)
+        || is_fips_provider
+        || symbols().any(|name| SELF_CHECK_SYMBOLS.iter().any(|end| name.ends_with(end)))
+        || TRAILER_MARKS.iter().any(|mark| ends.iter().any(|end| memmem::find(end, mark).is_some()))
+    {
+        Some(Reason::SelfChecking)
+    } else {
+        None
+    }
+}

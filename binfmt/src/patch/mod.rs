@@ -1,0 +1,64 @@
+//! The layout of a linked file.
+//!
+//! Its relocations are gone, so no place to which control might come may move. An edit grows into the dead fill behind its
+//! return if there is room. If not, control takes a detour through a stub, in other dead fill or in an added section. A
+//! function's edits are made together or not at all.
+
+mod plan;
+mod ranges;
+mod room;
+mod stub;
+
+use crate::Reason;
+use crate::error::Result;
+use crate::image::Image;
+use crate::layout::{Choice, RigidRanges};
+use crate::lift::text::mark;
+use crate::lift::{Function, Program};
+use crate::loaded::Loaded;
+use crate::metadata::{self, Description};
+use plan::Planner;
+
+/// The edits of a linked file, placed.
+pub(crate) struct Patched<'p> {
+    pub choice: Choice,
+    planner: Planner<'p>,
+    debug: Description,
+}
+
+impl<'p> Patched<'p> {
+    pub fn plan(program: &'p Program, loaded: &'p Loaded, functions: &[Function]) -> Result<Self> {
+        let (object, analysis) = (program.object, program.analysis());
+        let rigid = RigidRanges::exact(&analysis.rigid);
+        let mut choice = Choice::new(functions, |place, _| {
+            let is_proved = analysis.text(place.section).has(place.offset, mark::START);
+            loaded.obstacle.or(rigid.holding(place)).or((!is_proved).then_some(Reason::UnprovedCode))
+        });
+        let debug = if choice.patches.is_empty() { Description::default() } else { metadata::describe_debug(object)? };
+        let mut planner = Planner::new(program, loaded, rigid, &debug);
+
+        // Fill goes first to the function that it follows.
+        let is_refused = |index: &usize| choice.refused.binary_search_by_key(index, |&(index, _)| index).is_ok();
+        let mut waiting: Vec<_> =
+            (0..functions.len()).filter(|index| functions[*index].is_edited() && !is_refused(index)).collect();
+        let sites = |index: usize| functions[index].patches.keys().map(|place| (*place, &choice.patches[place]));
+        waiting.retain(|&index| planner.place(sites(index), false).is_err());
+        let refused: Vec<_> =
+            waiting.into_iter().filter_map(|index| Some((index, planner.place(sites(index), true).err()?))).collect();
+        choice.refused.extend(refused);
+        choice.refused.sort_unstable();
+        choice.patches.retain(|place, _| planner.has_placed(*place));
+        Ok(Self { choice, planner, debug })
+    }
+
+    pub fn detours(&self) -> usize {
+        self.planner.room.jumps_to_stubs()
+    }
+
+    pub fn image(&self, program: &Program, loaded: &Loaded) -> Image {
+        let mut image = Image::unchanged(program.object);
+        self.planner.room.emit(&mut image);
+        ranges::extend(program, loaded, &self.planner.room, &self.debug, &mut image);
+        image
+    }
+}
