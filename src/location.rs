@@ -5,8 +5,19 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use padfn_binfmt::source::Lines;
-use padfn_binfmt::{Function, Place};
+use padfn_binfmt::{Function, Object, Place};
 use serde::Serialize;
+
+/// The line tables of the object that was read from `input`. A PDB is looked for beside it, and then where it was made.
+pub(crate) fn lines<'o>(object: &'o Object<'o>, input: &Path) -> Lines<'o> {
+    Lines::new(object, &|recorded| {
+        let beside = input.with_file_name(recorded.rsplit(['/', '\\']).next()?);
+        // On Windows, a path that starts with two slashes would reach out to a server of the file's choosing.
+        let is_local = !matches!(recorded.as_bytes(), [b'/' | b'\\', b'/' | b'\\', ..]);
+        let mut candidates = [beside].into_iter().chain(is_local.then(|| recorded.into()));
+        std::fs::read(candidates.find(|path| path.is_file())?).ok()
+    })
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub(crate) struct Location {

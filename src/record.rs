@@ -1,11 +1,14 @@
 //! What a rewrite notes of each object for `--remarks` and `--report`, while the object is at hand.
 
+use std::path::Path;
+
 use padfn_binfmt::source::{Lines, demangle};
 use padfn_binfmt::{Function, Object, Program, Reason, Result, Rewritten};
 use padfn_passes::{Findings, PadShort};
 
 use crate::html::audit::Drawing;
 use crate::html::{self, Entry};
+use crate::location;
 use crate::mca::report::{FunctionReport, LeftAlone, ObjectReport, counterparts};
 use crate::remarks::{self, Record};
 
@@ -29,6 +32,7 @@ pub(crate) struct Records {
 impl Wanted<'_> {
     pub fn take(
         self,
+        input: &Path,
         object: &Object,
         program: &Program,
         functions: &[Function],
@@ -39,7 +43,7 @@ impl Wanted<'_> {
         if findings.functions.is_empty() || !(self.remarks || self.report) {
             return Ok(records);
         }
-        let lines = Lines::new(object);
+        let lines = location::lines(object, input);
         if self.remarks {
             records.remarks = remarks::of_passes(functions, findings, &lines);
         }
@@ -47,7 +51,7 @@ impl Wanted<'_> {
             return Ok(records);
         }
         let left_alone = |&(index, reason): &(usize, Reason)| LeftAlone {
-            function: demangle(&functions[index].name()).into(),
+            function: demangle(&lines.name(&functions[index])).into(),
             code: reason.code(),
             reason: reason.to_string(),
         };
@@ -60,8 +64,12 @@ impl Wanted<'_> {
             let output = Object::read(bytes)?;
             let lifted = Program::lift(&output)?;
             report.functions = FunctionReport::all(program, &lifted, &changed);
+            for function in &mut report.functions {
+                function.name = demangle(&lines.name(&functions[function.index])).into();
+            }
             if self.drawings.is_some() {
-                records.entries = draw(&report.functions, (program, &lines), (&lifted, &Lines::new(&output)));
+                records.entries =
+                    draw(&report.functions, (program, &lines), (&lifted, &location::lines(&output, input)));
             }
         }
         for (pass, &(index, reason)) in

@@ -85,7 +85,7 @@ fn object(object: &Object, input: &Path, destination: Destination, job: &Job) ->
     };
     let rewritten = program.rewrite(&functions, &dwos)?;
     findings.settle(&functions, &rewritten);
-    let records = job.wanted.take(object, &program, &functions, &findings, &rewritten)?;
+    let records = job.wanted.take(input, object, &program, &functions, &findings, &rewritten)?;
     let companions = dwo_paths.into_iter().zip(rewritten.dwo_files);
     Ok(RewrittenObject {
         bytes: rewritten.bytes,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use padfn_binfmt::{Function, Inst};
+use padfn_binfmt::Inst;
 use serde::Deserialize;
 
 use super::{Audit, VERSION};
@@ -30,10 +30,10 @@ struct Versioned {
 }
 
 /// What a finding is known by. It holds no address: a function with no symbol goes by the mnemonics on its path.
-pub(super) fn fingerprint(function: &Function, path: &[Inst]) -> String {
+pub(super) fn fingerprint(symbol: Option<&str>, path: &[Inst]) -> String {
     let mnemonics = path.iter().filter(|inst| !inst.is_nop()).map(|inst| format!("{:?}", inst.decoded().mnemonic()));
-    match function.names().next() {
-        Some(symbol) => lasting_name(&symbol),
+    match symbol {
+        Some(symbol) => lasting_name(symbol),
         None => format!("<{}>", mnemonics.collect::<Vec<_>>().join(" ").to_lowercase()),
     }
 }

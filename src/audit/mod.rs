@@ -15,7 +15,7 @@ use serde::Serialize;
 use crate::dwo;
 use crate::error::Source;
 use crate::html::audit::Drawing;
-use crate::location::Location;
+use crate::location::{self, Location};
 use crate::survey::{Origin, Survey};
 
 /// The version of the JSON form, which is also that of baselines.
@@ -114,7 +114,7 @@ impl Auditor {
         let mut functions = program.functions();
         let short = self.pipeline.run(&mut functions)?.functions;
         let refusals = if short.is_empty() { HashMap::new() } else { refusals(object, &program, &functions, source)? };
-        let (origin, lines) = (Origin::from(source), LazyCell::new(|| Lines::new(object)));
+        let (origin, lines) = (Origin::from(source), LazyCell::new(|| location::lines(object, source.path)));
         let (mut findings, mut drawings) = (Vec::new(), Vec::new());
         for index in short.iter().map(|function| function.index) {
             let (function, reason) = (functions[index].unedited(), refusals.get(&index));
@@ -188,7 +188,7 @@ fn refusals(
 impl Finding {
     fn new(origin: &Origin, function: &Function, short: &ShortReturn, lines: &Lines, reason: Option<&Cause>) -> Self {
         let path: Vec<_> = short.path.iter().filter_map(|&id| function.instruction(id)).collect();
-        let (load, symbol) = (short.path.last().copied().unwrap_or(short.pad_before), function.name());
+        let (load, symbol) = (short.path.last().copied().unwrap_or(short.pad_before), lines.name(function));
         Self {
             origin: origin.clone(),
             function: demangle(&symbol).into(),
@@ -204,7 +204,7 @@ impl Finding {
                 .collect(),
             fixable: reason.is_none(),
             reason: reason.cloned(),
-            fingerprint: baseline::fingerprint(function, &path),
+            fingerprint: baseline::fingerprint(lines.symbol(function).as_deref(), &path),
             known: None,
         }
     }

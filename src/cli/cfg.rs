@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use padfn_binfmt::source::{Lines, demangle};
+use padfn_binfmt::source::demangle;
 use padfn_binfmt::{Function, Object, Program};
 
 use super::Status;
@@ -11,6 +11,7 @@ use super::options::Padding;
 use super::threads::Threads;
 use crate::error::{Context, Result, Source};
 use crate::listing::{Listing, Path, dot, text};
+use crate::location;
 use crate::survey::{Files, Origin, Survey};
 use crate::terminal::{self, Palette};
 
@@ -46,10 +47,11 @@ struct Found {
 }
 
 fn examine(args: &Args, object: &Object, source: Source) -> padfn_binfmt::Result<Found> {
-    let (program, pass, lines) = (Program::lift(object)?, args.padding.pass(), Lines::new(object));
+    let (program, pass, lines) = (Program::lift(object)?, args.padding.pass(), location::lines(object, source.path));
     let functions = program.functions();
-    let is_wanted =
-        |function: &&Function| args.function.is_empty() || args.function.iter().any(|name| function.has_name(name));
+    let is_wanted = |function: &&Function| {
+        args.function.is_empty() || args.function.iter().any(|name| lines.has_name(function, name))
+    };
     let wanted: Vec<_> = functions.iter().filter(is_wanted).collect();
     let listing = |function: &&Function| {
         let paths: Vec<_> = pass.short_returns(function).into_iter().map(Path::from).collect();
@@ -57,8 +59,8 @@ fn examine(args: &Args, object: &Object, source: Source) -> padfn_binfmt::Result
     };
     Ok(Found {
         listings: wanted.iter().map(listing).collect(),
-        has: args.function.iter().map(|name| wanted.iter().any(|function| function.has_name(name))).collect(),
-        names: functions.iter().map(|function| function.name().into_owned()).collect(),
+        has: args.function.iter().map(|name| wanted.iter().any(|function| lines.has_name(function, name))).collect(),
+        names: functions.iter().map(|function| lines.name(function).into_owned()).collect(),
     })
 }
 

@@ -11,6 +11,7 @@ use padfn_passes::{Counters, Pipeline, Remark};
 
 use crate::error::Source;
 use crate::identity::lasting_name;
+use crate::location;
 use crate::survey::Origin;
 
 /// The counter of this name.
@@ -86,11 +87,12 @@ impl Row {
 pub(crate) fn examine(pipeline: &Pipeline, object: &Object, source: Source) -> padfn_binfmt::Result<Vec<Row>> {
     let program = Program::lift(object)?;
     let mut functions = program.functions();
+    let lines = location::lines(object, source.path);
     let row = |found: padfn_passes::FunctionRemarks, function: &padfn_binfmt::Function| {
         let mut counts = Counts::default();
         found.remarks.iter().for_each(|remark| counts.add_remark(remark));
-        let (address, has_symbol) = (function.address(function.entry()), function.names().next().is_some());
-        Row { origin: source.into(), symbol: found.name, has_symbol, address, counts, change: None }
+        let (address, has_symbol) = (function.address(function.entry()), lines.symbol(function).is_some());
+        Row { origin: source.into(), symbol: lines.name(function).into(), has_symbol, address, counts, change: None }
     };
     let findings = pipeline.run(&mut functions)?.functions.into_iter();
     Ok(findings.map(|found| (&functions[found.index], found)).map(|(function, found)| row(found, function)).collect())

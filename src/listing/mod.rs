@@ -98,7 +98,7 @@ impl Listing {
             }
         };
         Self {
-            name: demangle(&function.name()).into(),
+            name: demangle(&lines.name(function)).into(),
             address: function.address(function.entry()),
             entry: cfg.locate(function.entry()).map_or(0, |(block, _)| block.index()),
             blocks: cfg.blocks().iter().map(block).collect(),

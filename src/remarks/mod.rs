@@ -82,7 +82,7 @@ pub(crate) fn of_passes(functions: &[Function], findings: &Findings, lines: &Lin
         },
         pass: remark.pass.into(),
         name: remark.name.into(),
-        function: function.name().into(),
+        function: lines.name(function).into(),
         position: Location::near(lines, function, remark.place).map(|Location { file, line, column }| Position {
             file: file.into(),
             line,

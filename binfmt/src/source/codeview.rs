@@ -7,15 +7,14 @@
 use super::Location;
 use crate::bytes::Cursor;
 use crate::error::Result;
-use crate::model::{Object, Place, Section};
+use crate::metadata::codeview::{LINES, each_subsection};
+use crate::model::{Object, Place, Role, Section};
 
-const SIGNATURE: u64 = 4;
-const LINES: u64 = 0xf2;
 const STRINGS: u64 = 0xf3;
 const CHECKSUMS: u64 = 0xf4;
 const HAS_COLUMNS: u64 = 1;
 /// The line numbers that mark code with no source.
-const HIDDEN: [u32; 3] = [0, 0xfe_efee, 0xf0_0f00];
+pub(super) const HIDDEN: [u32; 3] = [0, 0xfe_efee, 0xf0_0f00];
 
 struct Row {
     start: Place,
@@ -37,7 +36,7 @@ pub(super) struct Lines<'o> {
 impl<'o> Lines<'o> {
     pub fn new(object: &'o Object<'o>) -> Self {
         let mut lines = Self::default();
-        for section in object.sections.iter().filter(|section| section.name == b".debug$S") {
+        for (_, section) in object.sections_with(Role::CodeView) {
             // The rows ahead of any damage still serve.
             _ = lines.read_section(object, section);
         }
@@ -46,13 +45,7 @@ impl<'o> Lines<'o> {
     }
 
     fn read_section(&mut self, object: &Object, section: &'o Section) -> Result<()> {
-        let mut rest = Cursor::new(&section.data, 0)?;
-        if rest.uint(4)? != SIGNATURE {
-            return Ok(());
-        }
-        while !rest.is_empty() {
-            let (kind, length) = (rest.uint(4)?, rest.uint(4)?);
-            let body = rest.take(length)?;
+        each_subsection(&section.data, |kind, _, body| {
             match kind {
                 STRINGS => self.strings = body.rest(),
                 CHECKSUMS => self.checksums = body.rest(),
@@ -65,9 +58,8 @@ impl<'o> Lines<'o> {
                 }
                 _ => {}
             }
-            rest.take(length.next_multiple_of(4) - length)?;
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn read_blocks(&mut self, code: Place, mut body: Cursor) -> Result<()> {

@@ -8,11 +8,33 @@ use super::itanium;
 
 /// The name in the source, for an Itanium C++, Rust or MSVC symbol. Any other symbol is its own name.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
+    demangle_with(symbol, DemangleFlags::COMPLETE)
+}
+
+/// For an instruction's operand, where the type that MSVC puts into a variable's symbol would read as assembly.
+pub(crate) fn demangle_operand(symbol: &[u8]) -> String {
+    let symbol = String::from_utf8_lossy(symbol);
+    let (import, symbol) = symbol.strip_prefix("__imp_").map_or(("", &*symbol), |rest| ("__imp_", rest));
+    format!("{import}{}", demangle_with(symbol, DemangleFlags::NAME_ONLY))
+}
+
+/// Whether `name` is a symbol, or its demangled name with or without the signature.
+pub(crate) fn is_meant_by(symbol: &str, name: &str) -> bool {
+    let full = demangle(symbol);
+    let is_whole = |(at, _): (usize, &str)| {
+        let (before, after) = (&full[..at], &full[at + name.len()..]);
+        (before.is_empty() || before.ends_with([' ', '*', '&']) && !before.contains(['(', '<']))
+            && (after.is_empty() || after.starts_with(['(', '@']))
+    };
+    !name.is_empty() && (symbol == name || full.match_indices(name).any(is_whole))
+}
+
+fn demangle_with(symbol: &str, flags: DemangleFlags) -> Cow<'_, str> {
     // An ELF symbol may carry its version, and 32-bit Windows puts an underscore ahead of every name.
     let (name, version) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
     let name = name.strip_prefix('_').filter(|rest| rest.starts_with('_')).unwrap_or(name);
     let demangled = match name.as_bytes() {
-        [b'?', ..] => microsoft(symbol),
+        [b'?', ..] => microsoft(symbol, flags),
         [b'_', b'Z' | b'R', ..] => rust(name).or_else(|| itanium::parse(name, false)).map(|name| name + version),
         _ => None,
     };
@@ -27,12 +49,12 @@ fn rust(symbol: &str) -> Option<String> {
 }
 
 /// The library has no bound on its recursion, so a long symbol gets a stack to match.
-fn microsoft(symbol: &str) -> Option<String> {
+fn microsoft(symbol: &str, flags: DemangleFlags) -> Option<String> {
     const SHORT: usize = 128;
     /// MSVC replaces a longer symbol by its hash.
     const LONGEST: usize = 4096;
     const STACK_PER_BYTE: usize = 16 << 10;
-    let flags = DemangleFlags::llvm() | DemangleFlags::NO_ACCESS_SPECIFIERS | DemangleFlags::NO_MS_KEYWORDS;
+    let flags = flags | DemangleFlags::llvm() | DemangleFlags::NO_ACCESS_SPECIFIERS | DemangleFlags::NO_MS_KEYWORDS;
     let run = || msvc_demangler::demangle(symbol, flags).ok();
     match symbol.len() {
         length if length <= SHORT => run(),

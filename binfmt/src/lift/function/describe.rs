@@ -12,7 +12,8 @@ pub use storage::{References, Storage};
 use super::{Function, Inst, InstId};
 use crate::lift::decode::{Reader, Step};
 use crate::lift::text::{Looks, mark};
-use crate::source::demangle;
+use crate::model::Format;
+use crate::source::is_meant_by;
 
 impl<'p> Function<'p> {
     /// The address that a disassembler shows for an instruction of the input. One that a pass inserted has the address of
@@ -24,14 +25,11 @@ impl<'p> Function<'p> {
     /// Whether a user means this function by `name`: a symbol, a demangled name with or without its signature, or the
     /// entry's address as `0x1a0`.
     pub fn has_name(&self, name: &str) -> bool {
+        // 32-bit Windows puts an underscore ahead of every C name.
+        let is_decorated = self.bitness() == 32 && !matches!(self.program.object.format, Format::Elf32 | Format::Elf64);
         let is_meant = |symbol: &str| {
-            let full = demangle(symbol);
-            let is_whole = |(at, _): (usize, &str)| {
-                let (before, after) = (&full[..at], &full[at + name.len()..]);
-                (before.is_empty() || before.ends_with([' ', '*', '&']) && !before.contains(['(', '<']))
-                    && (after.is_empty() || after.starts_with(['(', '@']))
-            };
-            !name.is_empty() && (symbol == name || full.match_indices(name).any(is_whole))
+            is_meant_by(symbol, name)
+                || is_decorated && symbol.strip_prefix('_').is_some_and(|plain| is_meant_by(plain, name))
         };
         let address = name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
         address == Some(self.address(self.entry()))

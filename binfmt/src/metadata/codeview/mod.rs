@@ -20,7 +20,10 @@ pub(crate) const LINES: u64 = 0xf2;
 pub(crate) const FRAME_DATA: u64 = 0xf5;
 
 /// Calls `visit` with each subsection's kind, the field of its length, and its contents.
-fn each_subsection<'a>(data: &'a [u8], mut visit: impl FnMut(u64, Range<u32>, Cursor<'a>) -> Result<()>) -> Result<()> {
+pub(crate) fn each_subsection<'a>(
+    data: &'a [u8],
+    mut visit: impl FnMut(u64, Range<u32>, Cursor<'a>) -> Result<()>,
+) -> Result<()> {
     let mut cursor = Cursor::new(data, 0)?;
     if !cursor.is_empty() && cursor.uint(4)? != SIGNATURE {
         return Err(unsupported!("CodeView of an old version"));

@@ -6,7 +6,7 @@ use super::{Function, Inst};
 use crate::lift::Program;
 use crate::lift::decode::{Reader, is_direct_branch};
 use crate::model::{Place, Reloc, RelocKind, SymbolKind};
-use crate::source::demangle;
+use crate::source::demangle_operand;
 
 /// What stands in place of an instruction's numbers.
 #[derive(Default)]
@@ -80,7 +80,7 @@ impl Program<'_> {
     fn label(&self, place: Place) -> Option<String> {
         let labels = self.declared.labels_at(place).iter();
         let mut names = labels.map(|&(_, index)| self.object.symbols[index as usize].name);
-        Some(demangle(&String::from_utf8_lossy(names.find(|name| !name.is_empty())?)).into_owned())
+        names.find(|name| !name.is_empty()).map(demangle_operand)
     }
 
     /// `bias` is the distance from the field to the point that it is relative to.
@@ -92,7 +92,7 @@ impl Program<'_> {
                 Some(label) => return label,
                 None => object.section(section).label().into_owned(),
             },
-            None => demangle(&String::from_utf8_lossy(symbol.name)).into_owned(),
+            None => demangle_operand(symbol.name),
         };
         let slot = if reloc.kind == RelocKind::Slot { "@GOT" } else { "" };
         match reloc.addend.wrapping_add(bias) {
