@@ -173,8 +173,9 @@ fn refusals(
     functions: &[Function],
     source: Source,
 ) -> padfn_binfmt::Result<HashMap<usize, Cause>> {
-    match program.rewrite(functions, &dwo::load(object, source.path)?) {
-        Ok(rewritten) => Ok((rewritten.refused.into_iter())
+    match program.refusals(functions, &dwo::load(object, source.path)?) {
+        Ok(refused) => Ok(refused
+            .into_iter()
             .map(|(index, reason)| (index, Cause { code: reason.code(), message: reason.to_string() }))
             .collect()),
         Err(padfn_binfmt::Error::Unsupported(message)) => {
