@@ -104,9 +104,8 @@ pub(crate) fn statistics(summaries: &[Summary]) -> String {
     }
     row(&total.bytes_added, "bytes added");
     row(&total.branches_widened, "branches widened");
-    if total.code_bytes > 0 {
+    if let Some(tenths) = (total.code_bytes_covered * 1000).checked_div(total.code_bytes) {
         row(&total.detours, "detours");
-        let tenths = total.code_bytes_covered * 1000 / total.code_bytes;
         row(
             &format!("{}.{}%", tenths / 10, tenths % 10),
             &format!("of {} bytes of linked code covered", total.code_bytes),

@@ -69,7 +69,7 @@ impl<'p> Planner<'p> {
             debug.fields.iter().filter(|field| program.object.section(field.host).role == Role::Dwarf(Dwarf::Line));
         let mut rows: Vec<_> = lines.filter(|field| field.to.side == Side::Start).map(|field| field.to.place).collect();
         rows.sort_unstable();
-        Self { program, loaded, rigid, rows, placed: HashSet::new(), room: Room::new(program) }
+        Self { room: Room::new(program, &rigid), program, loaded, rigid, rows, placed: HashSet::new() }
     }
 
     pub fn has_placed(&self, place: Place) -> bool {
@@ -206,6 +206,7 @@ impl<'p> Planner<'p> {
         let start = site.id.at(tail[0].at);
         let states = match self.room.state(start, start.offset..site.tail[site.return_index()].end()) {
             _ if is_bare && self.program.object.is_win64() => [State::Entry; 2],
+            Some(State::Unknown) if tail[..tail.len() - 1].iter().any(Original::moves_stack) => [State::Unknown; 2],
             Some(State::Unknown) => [State::Unknown, State::Entry],
             Some(own) if is_bare => [own, State::Entry],
             Some(State::Entry) => [State::Entry; 2],
@@ -336,7 +337,7 @@ impl<'p> Planner<'p> {
             let is_jump = lead.len() == 1 && first.instruction.is_jmp_short_or_near();
             let state = self.room.state(start, start.offset..last.end()).filter(|state| stub.states.contains(state))?;
             ((is_plain || is_jump) && self.may_move(&first) && !self.may_be_caught(id, &first)).then_some(())?;
-            if state != State::Unknown {
+            if state != State::Unknown || first.moves_stack() {
                 stub.states = [state; 2];
             }
             let kept = lead[..lead.len() - usize::from(!falls_in)].iter();

@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::stub::Code;
 use crate::bytes::usizes;
 use crate::image::Image;
-use crate::layout::dead_filler;
+use crate::layout::{RigidRanges, dead_filler};
 use crate::lift::Program;
 use crate::metadata::state::{self, State};
 use crate::model::{Place, Role};
@@ -77,9 +77,9 @@ impl Need {
 }
 
 impl<'p> Room<'p> {
-    pub fn new(program: &'p Program) -> Self {
+    pub fn new(program: &'p Program, rigid: &RigidRanges) -> Self {
         let holes = program.object.sections_with(Role::Code).flat_map(|(id, _)| {
-            let fills = program.analysis().text(id).fills.iter();
+            let fills = program.analysis().text(id).fills.iter().filter(move |fill| rigid.overlapping(id, &fill.range).is_none());
             fills.map(move |fill| Hole { start: id.at(fill.range.start), free: fill.range.start, end: fill.range.end })
         });
         let holes: Vec<_> = holes.collect();

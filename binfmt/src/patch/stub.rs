@@ -1,6 +1,6 @@
 //! Code that is to stand at an address which is not yet known.
 
-use iced_x86::{ConditionCode, Instruction};
+use iced_x86::{ConditionCode, FlowControl, Instruction, Register};
 
 use crate::bytes::write_uint;
 
@@ -26,6 +26,12 @@ pub(super) struct Original<'o> {
 }
 
 impl Original<'_> {
+    pub fn moves_stack(&self) -> bool {
+        let instruction = &self.instruction;
+        instruction.flow_control() == FlowControl::Next
+            && (instruction.is_stack_instruction() || instruction.op0_register().full_register() == Register::RSP)
+    }
+
     pub fn end(&self) -> u32 {
         self.at + self.bytes.len() as u32
     }

@@ -237,7 +237,7 @@ impl Run<'_> {
         }
         let wanted = state_at((self.old, self.program.frames()), self.old.address(place));
         let is_return = decode(self.old, self.old.address(place)).flow_control() == FlowControl::Return;
-        let found = state_at(self.new, start);
+        let found = state_at(self.new, start).filter(|&state| Some(state) == state_at(self.new, new.next_ip() - 1));
         let is_at_entry_state = is_return && found == Some(State::Entry);
         let breaks_epilog = is_nop(new) && self.program.is_within_epilog(place);
         let own = state_at((self.old, self.program.frames()), start).filter(|_| is_home && new.is_jmp_short_or_near());
