@@ -178,7 +178,7 @@ fn pin_plain_table(lifter: &mut Lifter, start: Place, limit: u32, size: u8, sign
 }
 
 /// A relative relocation in an operand that is not RIP-relative counts from an address in some register. If that was not
-/// found, neither end may move.
+/// found, it may be any of the section's, as a caller may have set the register. Then neither end may move.
 fn pin_unbased(lifter: &mut Lifter, id: SectionId, based: &HashSet<(SectionId, usize)>) {
     let object = lifter.object;
     for (index, reloc) in object.section(id).relocs.iter().enumerate().filter(|(_, reloc)| reloc.is_relative()) {
@@ -188,12 +188,8 @@ fn pin_unbased(lifter: &mut Lifter, id: SectionId, based: &HashSet<(SectionId, u
         if has_bias || !is_operand() {
             continue;
         }
-        let region = text.region_around(reloc.offset);
-        if let Some((section, own)) = object.aim(reloc, 0).filter(|&(section, _)| object.is_code(section)) {
-            let from = |base: u32| own.saturating_add(i64::from(base) - i64::from(reloc.offset));
-            lifter.tie(section, from(region.start), from(region.end), Reason::AddressArithmetic);
-        }
-        lifter.pin(id, region, Reason::AddressArithmetic);
+        let ends = [Some(id), object.symbol_of(reloc).section].into_iter().flatten();
+        lifter.found.rigid.extend(ends.map(|section| Rigid::whole(section, Reason::AddressArithmetic)));
     }
 }
 

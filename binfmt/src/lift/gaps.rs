@@ -46,7 +46,9 @@ pub(super) fn classify(lifter: &mut Lifter) {
     for id in lifter.code_sections() {
         let mut reader = Reader::new(lifter.object, id);
         for gap in lifter.text(id).gaps() {
-            classify_gap(lifter, &mut reader, gap);
+            for part in split_at_typed_data(lifter, id, gap) {
+                classify_gap(lifter, &mut reader, part);
+            }
         }
         find_live_fill(lifter, id);
     }
@@ -58,6 +60,15 @@ pub(super) fn classify(lifter: &mut Lifter) {
         text.fills.sort_by_key(|fill| (fill.range.start, fill.range.end));
         text.links.sort_unstable_by_key(|link| link.at);
     }
+}
+
+/// A symbol's type speaks only for the bytes behind it. Those of a function ahead of it may be unreached code.
+fn split_at_typed_data(lifter: &Lifter, id: SectionId, gap: Range<u32>) -> impl Iterator<Item = Range<u32>> + use<> {
+    let mut labels = lifter.declared.labels_in(id, &gap).iter();
+    let data = labels.find(|&&(_, index)| lifter.object.symbols[index as usize].kind == SymbolKind::Data);
+    let at = data.map_or(gap.start, |(place, _)| place.offset);
+    let at = if is_filler(lifter.object, id, gap.start..at) { gap.start } else { at };
+    [gap.start..at, at..gap.end].into_iter().filter(|part| !part.is_empty())
 }
 
 /// The request that some NOPs stand for, if they are few enough to be one.

@@ -4,7 +4,7 @@ use super::analysis::Lifter;
 use super::sweep;
 use super::text::mark;
 use crate::Reason;
-use crate::model::{Place, Rigid, Role, Section};
+use crate::model::{Place, Rigid, Role, Section, SymbolKind};
 
 /// Whether a section's pointers are ones that running code might use. Unwind and debug tables only describe.
 pub(super) fn may_hold_pointers(section: &Section) -> bool {
@@ -55,6 +55,7 @@ pub(super) fn follow(lifter: &mut Lifter, host: &Section, target: Place) {
 /// Makes rigid the code that a section of unknown format speaks of.
 pub(super) fn constrain(lifter: &mut Lifter) {
     let object = lifter.object;
+    pin_code_typed_as_data(lifter);
     for (id, section) in object.sections_with(Role::Unknown).filter(|(_, section)| may_hold_lengths(section)) {
         let mut named = Vec::new();
         for (index, reloc) in section.relocs.iter().enumerate() {
@@ -68,6 +69,17 @@ pub(super) fn constrain(lifter: &mut Lifter) {
         }
         for place in named {
             lifter.pin_region(place, Reason::UnknownSection);
+        }
+    }
+}
+
+/// A data symbol on an instruction lets other objects count from it, as LuaJIT's table of bytecode offsets does.
+fn pin_code_typed_as_data(lifter: &mut Lifter) {
+    for &(place, index) in &lifter.declared.labels {
+        let symbol = &lifter.object.symbols[index as usize];
+        if symbol.kind == SymbolKind::Data && lifter.has(place, mark::START) {
+            let end = if symbol.size == 0 { u32::MAX } else { place.plus(symbol.size).offset };
+            lifter.pin(place.section, place.offset..end, Reason::ReadAsData);
         }
     }
 }

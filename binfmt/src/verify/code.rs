@@ -152,10 +152,10 @@ impl Walk<'_, '_> {
     /// Fill may start with a jump over the rest, and is then skipped only if it is still as it was.
     fn dead_fill(&mut self, range: Range<u32>) {
         if self.old.decode().is_jmp_short_or_near() {
+            let earliest = self.new.at;
             self.skip_filler(self.new.section.len());
-            if same_bytes(self.old.section, range.clone(), self.new.section, self.new.at) {
-                self.new.at += range.len() as u32;
-            }
+            let is_kept = same_bytes(self.old.section, range.clone(), self.new.section, self.new.at);
+            self.new.at = if is_kept { self.new.at + range.len() as u32 } else { earliest };
         }
         self.old.at = range.end;
     }
