@@ -113,15 +113,28 @@ impl Auditor {
         let program = Program::lift(object)?;
         let mut functions = program.functions();
         let short = self.pipeline.run(&mut functions)?.functions;
-        let refusals = if short.is_empty() { HashMap::new() } else { refusals(object, &program, &functions, source)? };
-        let (origin, lines) = (Origin::from(source), LazyCell::new(|| location::lines(object, source.path)));
-        let (mut findings, mut drawings) = (Vec::new(), Vec::new());
-        for index in short.iter().map(|function| function.index) {
-            let (function, reason) = (functions[index].unedited(), refusals.get(&index));
-            let returns = self.pass.short_returns(&function);
-            findings.extend(returns.iter().map(|short| Finding::new(&origin, &function, short, &lines, reason)));
-            drawings.extend(self.draws.then(|| Drawing::new(&program, &function, returns, &lines)));
-        }
+        let origin = Origin::from(source);
+        let describe = || {
+            let lines = LazyCell::new(|| location::lines(object, source.path));
+            let (mut findings, mut drawings) = (Vec::new(), Vec::new());
+            for index in short.iter().map(|function| function.index) {
+                let function = functions[index].unedited();
+                let returns = self.pass.short_returns(&function);
+                findings.extend(returns.iter().map(|short| (index, Finding::new(&origin, &function, short, &lines))));
+                drawings.extend(self.draws.then(|| Drawing::new(&program, &function, returns, &lines)));
+            }
+            (findings, drawings)
+        };
+        let lay_out =
+            || if short.is_empty() { Ok(HashMap::new()) } else { refusals(object, &program, &functions, source) };
+        let ((findings, drawings), refusals) = rayon::join(describe, lay_out);
+        let refusals = refusals?;
+        let judge = |(index, finding)| Finding {
+            fixable: !refusals.contains_key(&index),
+            reason: refusals.get(&index).cloned(),
+            ..finding
+        };
+        let findings = findings.into_iter().map(judge).collect();
         let gap = |piece: padfn_binfmt::Unanalysed| Gap {
             origin: origin.clone(),
             address: Some(object.address(piece.start)),
@@ -187,7 +200,7 @@ fn refusals(
 }
 
 impl Finding {
-    fn new(origin: &Origin, function: &Function, short: &ShortReturn, lines: &Lines, reason: Option<&Cause>) -> Self {
+    fn new(origin: &Origin, function: &Function, short: &ShortReturn, lines: &Lines) -> Self {
         let path: Vec<_> = short.path.iter().filter_map(|&id| function.instruction(id)).collect();
         let (load, symbol) = (short.path.last().copied().unwrap_or(short.pad_before), lines.name(function));
         Self {
@@ -203,8 +216,8 @@ impl Finding {
                 .iter()
                 .map(|inst| Step { address: function.address(inst.id()), text: function.text(inst) })
                 .collect(),
-            fixable: reason.is_none(),
-            reason: reason.cloned(),
+            fixable: true,
+            reason: None,
             fingerprint: baseline::fingerprint(lines.symbol(function).as_deref(), &path),
             known: None,
         }

@@ -23,8 +23,7 @@ pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
             palette.paint(if finding.fixable { Tone::Warning } else { Tone::Bad }, remedy),
         );
         for step in &finding.path {
-            let address = palette.paint(Tone::Faint, format!("{:>10x}", step.address));
-            _ = writeln!(text, "{address}  {}", printable(&step.text));
+            _ = writeln!(text, "{:>10x}  {}", step.address, printable(&step.text));
         }
     }
     for gap in &audit.unanalysed {

@@ -216,7 +216,8 @@ fn a_stripped_program_is_padded() {
     pad(&scratch, "stripped", "--strict");
     scratch.ok("padded/stripped < /dev/null; padfn audit padded/stripped");
     let address = scratch.ok("nm app | awk '/ grows$/ { print $1 }'");
-    let code = scratch.ok(&format!("objdump -d --start-address=0x{} padded/stripped | grep -m1 -B6 ret || true", address.trim()));
+    let code = scratch
+        .ok(&format!("objdump -d --start-address=0x{} padded/stripped | grep -m1 -B6 ret || true", address.trim()));
     assert_eq!(code.matches("nop").count(), 6, "{code}");
     assert!(scratch.ok("padfn --stats stripped -o out").contains("of linked code covered"));
 }

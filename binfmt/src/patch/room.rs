@@ -79,7 +79,12 @@ impl Need {
 impl<'p> Room<'p> {
     pub fn new(program: &'p Program, rigid: &RigidRanges) -> Self {
         let holes = program.object.sections_with(Role::Code).flat_map(|(id, _)| {
-            let fills = program.analysis().text(id).fills.iter().filter(move |fill| rigid.overlapping(id, &fill.range).is_none());
+            let fills = program
+                .analysis()
+                .text(id)
+                .fills
+                .iter()
+                .filter(move |fill| rigid.overlapping(id, &fill.range).is_none());
             fills.map(move |fill| Hole { start: id.at(fill.range.start), free: fill.range.start, end: fill.range.end })
         });
         let holes: Vec<_> = holes.collect();

@@ -12,7 +12,6 @@ pub use storage::{References, Storage};
 use super::{Function, Inst, InstId};
 use crate::lift::decode::{Reader, Step};
 use crate::lift::text::{Looks, mark};
-use crate::model::Format;
 use crate::source::is_meant_by;
 
 impl<'p> Function<'p> {
@@ -26,7 +25,7 @@ impl<'p> Function<'p> {
     /// entry's address as `0x1a0`.
     pub fn has_name(&self, name: &str) -> bool {
         // 32-bit Windows puts an underscore ahead of every C name.
-        let is_decorated = self.bitness() == 32 && !matches!(self.program.object.format, Format::Elf32 | Format::Elf64);
+        let is_decorated = self.bitness() == 32 && !self.program.object.is_elf();
         let is_meant = |symbol: &str| {
             is_meant_by(symbol, name)
                 || is_decorated && symbol.strip_prefix('_').is_some_and(|plain| is_meant_by(plain, name))

@@ -8,8 +8,10 @@ use crate::model::{Object, Reloc, RelocKind, Section};
 
 /// The functions that return the address of a thread's variable. 32-bit code adds underscores.
 const TLS_GETTERS: [&[u8]; 2] = [b"tls_get_addr", b"emutls_get_address"];
-/// No image is loaded below this. One that is linked lower can be loaded anywhere, and holds no plain addresses.
+/// No image is loaded below this.
 const LOWEST_IMAGE: u64 = 0x1_0000;
+/// A section may be followed by zeros that the file does not hold. This far past its start still counts as the image.
+const ZEROS_REACH: u64 = 16 << 20;
 
 /// Where a variable lives that a symbol can name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,19 +89,15 @@ fn is_slot(object: &Object, reloc: &Reloc) -> bool {
 
 /// A linked file has lost its relocations, so a number is taken for an address if it lies among the sections.
 fn plain_addresses(object: &Object, inst: &Inst) -> References {
-    let (instruction, here) = (&inst.instruction, object.section(inst.id.place.section).address);
-    if here == 0 {
-        return References::default();
-    }
-    let loaded = || object.sections.iter().filter(|section| section.address != 0);
-    let holder =
-        |address: u64| loaded().filter(|section| section.address <= address).max_by_key(|section| section.address);
-    let is_fixed = || loaded().all(|section| section.address >= LOWEST_IMAGE);
-    // The last section may be zeros that the file does not hold, of any size.
-    let is_near = |section: &Section, address: u64| address - section.address <= u64::from(section.len()).max(1 << 24);
+    let (instruction, Some(loaded)) = (&inst.instruction, &object.loaded) else { return References::default() };
+    let holder = |address: u64| {
+        let &(start, id) =
+            loaded.by_address[..loaded.by_address.partition_point(|&(start, _)| start <= address)].last()?;
+        Some(object.section(id)).filter(|section| address - start <= u64::from(section.len()).max(ZEROS_REACH))
+    };
     let plain = |address: u64| {
-        let is_address = address >= LOWEST_IMAGE && holder(address).is_some_and(|section| is_near(section, address));
-        (is_address && is_fixed()).then_some(Storage::Static)
+        (loaded.has_absolute_addresses && address >= LOWEST_IMAGE && holder(address).is_some())
+            .then_some(Storage::Static)
     };
     let operand =
         |wanted: fn(OpKind) -> bool| (0..instruction.op_count()).find(|&nth| wanted(instruction.op_kind(nth)));
@@ -107,11 +105,11 @@ fn plain_addresses(object: &Object, inst: &Inst) -> References {
     let immediate = operand(is_wide).and_then(|nth| plain(instruction.immediate(nth)));
     let mut references = References { immediate, ..References::default() };
     if operand(|kind| kind == OpKind::Memory).is_some() {
-        let number = instruction.memory_displacement64();
-        let is_relative = instruction.is_ip_rel_memory_operand();
+        let (number, is_relative) = (instruction.memory_displacement64(), instruction.is_ip_rel_memory_operand());
         references.displacement = if is_relative { Some(Storage::Static) } else { plain(number) };
+        let address =
+            if is_relative { object.section(inst.id.place.section).address.wrapping_add(number) } else { number };
         let is_table = |section: &Section| section.name.starts_with(b".got") || section.name == b".idata";
-        let address = if is_relative { here.wrapping_add(number) } else { number };
         references.slot = references.displacement.filter(|_| holder(address).is_some_and(is_table));
     }
     references
