@@ -2,16 +2,16 @@
 //! LLVM's text for each form, and keeps the rest of that text as the form's template.
 
 use iced_x86::{Instruction, OpKind, Register, RoundingControl};
+use std::sync::OnceLock;
 
 pub fn register(register: Register, intel: bool) -> String {
-    let sigil = if intel { "" } else { "%" };
-    match register {
-        _ if register.is_st() => format!("{sigil}st({})", register.number()),
-        _ if (Register::R8L..=Register::R15L).contains(&register) => {
-            format!("{sigil}r{}b", register.full_register().number())
-        }
-        _ => format!("{sigil}{register:?}").to_lowercase(),
-    }
+    static NAMES: [OnceLock<String>; 256] = [const { OnceLock::new() }; 256];
+    let name = NAMES[register as usize].get_or_init(|| match register {
+        _ if register.is_st() => format!("%st({})", register.number()),
+        _ if (Register::R8L..=Register::R15L).contains(&register) => format!("%r{}b", register.full_register().number()),
+        _ => format!("%{register:?}").to_lowercase(),
+    });
+    name[intel.into()..].into()
 }
 
 /// A general register at the width that a template's letter names.

@@ -14,9 +14,13 @@ struct Edge {
     /// Cycles from the producer's issue until the consumer may issue.
     delay: u32,
     cause: Cause,
+    next: Link,
 }
 
-#[derive(Clone, Default)]
+/// A position in the pool of edges.
+type Link = Option<u32>;
+
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Slot {
     pub op: u32,
     /// Producers that have not issued.
@@ -32,7 +36,7 @@ pub(crate) struct Slot {
     pub eliminated: bool,
     /// How many zeros it moved in that way.
     pub zeros: u8,
-    edges: Vec<Edge>,
+    first_edge: Link,
 }
 
 impl Slot {
@@ -45,6 +49,9 @@ pub(crate) struct Window<'a> {
     pub program: &'a Program,
     /// A ring, with room for the recently retired as well.
     slots: Vec<Slot>,
+    /// Each slot has a list of these, and so have those that are not in use.
+    edges: Vec<Edge>,
+    spare_edge: Link,
     /// The oldest that has not retired.
     pub head: u64,
     /// The next to enter.
@@ -54,7 +61,8 @@ pub(crate) struct Window<'a> {
 
 impl<'a> Window<'a> {
     pub(super) fn new(program: &'a Program, capacity: usize) -> Window<'a> {
-        Window { program, slots: vec![Slot::default(); capacity.next_power_of_two()], head: 0, tail: 0, next_op: 0 }
+        let slots = vec![Slot::default(); capacity.next_power_of_two()];
+        Window { program, slots, edges: Vec::new(), spare_edge: None, head: 0, tail: 0, next_op: 0 }
     }
 
     pub fn slot(&self, sequence: u64) -> &Slot {
@@ -88,8 +96,7 @@ impl<'a> Window<'a> {
         let slot = self.slot_mut(sequence);
         (slot.op, slot.users, slot.eliminated, slot.zeros) = (op as u32, 0, false, 0);
         (slot.dispatched, slot.registers_ready, slot.memory_ready) = (now, now, now);
-        (slot.issued, slot.done, slot.waiting) = (NEVER, NEVER, 0);
-        slot.edges.clear();
+        (slot.issued, slot.done, slot.waiting, slot.first_edge) = (NEVER, NEVER, 0, None);
         sequence
     }
 
@@ -102,9 +109,16 @@ impl<'a> Window<'a> {
     #[inline]
     pub(super) fn depend(&mut self, producer: u64, delay: i64, cause: Cause, now: u64, observer: &mut impl Observer) {
         let consumer = self.tail - 1;
-        let slot = self.slot_mut(producer);
+        let slot = self.slot(producer);
         if slot.issued == NEVER {
-            slot.edges.push(Edge { consumer, delay: delay.max(0) as u32, cause });
+            let edge = Edge { consumer, delay: delay.max(0) as u32, cause, next: slot.first_edge };
+            let at = self.spare_edge.unwrap_or(self.edges.len() as u32);
+            match self.edges.get_mut(at as usize) {
+                Some(spare) => self.spare_edge = std::mem::replace(spare, edge).next,
+                None => self.edges.push(edge),
+            }
+            let slot = self.slot_mut(producer);
+            slot.first_edge = Some(at);
             slot.users += u32::from(cause != Cause::Memory);
             self.slot_mut(consumer).waiting += 1;
         } else {
@@ -156,8 +170,10 @@ impl<'a> Window<'a> {
         let latency = self.op(sequence).latency;
         let slot = self.slot_mut(sequence);
         (slot.issued, slot.done) = (now, if slot.eliminated { now } else { now + u64::from(latency) });
-        for at in 0..slot.edges.len() {
-            let edge = self.slot(sequence).edges[at];
+        let mut next = slot.first_edge.take();
+        while let Some(at) = next {
+            let edge = self.edges[at as usize];
+            (next, self.edges[at as usize].next, self.spare_edge) = (edge.next, self.spare_edge, Some(at));
             self.wait(edge.consumer, sequence, edge.cause, edge.delay.into(), now, observer);
             let consumer = self.slot_mut(edge.consumer);
             consumer.waiting -= 1;
@@ -171,8 +187,10 @@ impl<'a> Window<'a> {
         for slot in (self.head..self.tail).map(|sequence| self.slot(sequence)) {
             if slot.issued == NEVER {
                 let times = [slot.registers_ready, slot.memory_ready].map(|time| time.saturating_sub(now));
-                state.extend([NEVER, times[0], times[1], slot.edges.len() as u64]);
-                state.extend(slot.edges.iter().map(|edge| (self.tail - edge.consumer) << 32 | u64::from(edge.delay)));
+                state.extend([NEVER, times[0], times[1]]);
+                let edges = std::iter::successors(slot.first_edge, |&at| self.edges[at as usize].next);
+                let edges = edges.map(|at| &self.edges[at as usize]);
+                state.extend(edges.map(|edge| (self.tail - edge.consumer) << 32 | u64::from(edge.delay)).chain([NEVER]));
             } else {
                 let left = (slot.done + self.program.hindsight).saturating_sub(now);
                 state.push(left << 3 | u64::from(slot.zeros) << 1 | u64::from(slot.eliminated));

@@ -42,7 +42,8 @@ impl Page {
     }
 
     pub fn spaces(&mut self, count: usize) -> &mut Page {
-        self.0.extend(std::iter::repeat_n(' ', count));
+        const SPACES: &str = "                ";
+        (0..count).step_by(SPACES.len()).for_each(|done| self.0 += &SPACES[..SPACES.len().min(count - done)]);
         self
     }
 
