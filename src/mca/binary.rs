@@ -115,9 +115,12 @@ impl Selection {
             Some(at) => {
                 format!("no code section holds the addresses {:#x}-{:#x}", self.range[at].start, self.range[at].end)
             }
-            None if collector.regions.is_empty() => {
-                format!("found no {} to analyse", if self.loops { "loop" } else { "function" })
+            None if collector.regions.is_empty() => if self.loops {
+                "found no loop to analyse"
+            } else {
+                "found no function to analyse; --range chooses code by address"
             }
+            .into(),
             None => return Ok(collector.regions),
         };
         Err(cause).about(path)

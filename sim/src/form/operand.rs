@@ -8,7 +8,9 @@ pub fn register(register: Register, intel: bool) -> String {
     static NAMES: [OnceLock<String>; 256] = [const { OnceLock::new() }; 256];
     let name = NAMES[register as usize].get_or_init(|| match register {
         _ if register.is_st() => format!("%st({})", register.number()),
-        _ if (Register::R8L..=Register::R15L).contains(&register) => format!("%r{}b", register.full_register().number()),
+        _ if (Register::R8L..=Register::R15L).contains(&register) => {
+            format!("%r{}b", register.full_register().number())
+        }
         _ => format!("%{register:?}").to_lowercase(),
     });
     name[intel.into()..].into()

@@ -82,6 +82,15 @@ pub(crate) fn text(statement: &Statement, syntax: Syntax, hex: bool) -> String {
     let (instruction, intel) = (&statement.instruction, syntax == Syntax::Intel);
     let Some(row) = row_of(instruction) else { return unknown_to_llvm(instruction, intel) };
     let stem = &STEMS[row.stem.0.into()..][..row.stem.1.into()];
+    // The forms with a bare address were spelled for one of 64 bits.
+    let stem = if stem == "movabs"
+        && instruction.memory_displ_size() != 8
+        && instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+    {
+        "mov"
+    } else {
+        stem
+    };
     let mut template = TEMPLATES[usize::from(row.template)].split('|').nth(intel.into()).unwrap_or_default();
     let (named, shortened) = (with_predicate(instruction, stem), &mut String::new());
     if named.is_some() {

@@ -190,7 +190,8 @@ impl<'a> Window<'a> {
                 state.extend([NEVER, times[0], times[1]]);
                 let edges = std::iter::successors(slot.first_edge, |&at| self.edges[at as usize].next);
                 let edges = edges.map(|at| &self.edges[at as usize]);
-                state.extend(edges.map(|edge| (self.tail - edge.consumer) << 32 | u64::from(edge.delay)).chain([NEVER]));
+                state
+                    .extend(edges.map(|edge| (self.tail - edge.consumer) << 32 | u64::from(edge.delay)).chain([NEVER]));
             } else {
                 let left = (slot.done + self.program.hindsight).saturating_sub(now);
                 state.push(left << 3 | u64::from(slot.zeros) << 1 | u64::from(slot.eliminated));

@@ -27,11 +27,13 @@ impl Observer for RegisterStats {
             file.peak = file.peak.max(file.used);
             file.totals[0] += u64::from(taken);
         }
-        if let (true, [write]) = (op.is_move, &op.writes[..]) {
+        if let (true, [write, ..]) = (op.is_move, &op.writes[..]) {
+            // An exchange is two moves.
+            let moves = op.writes.len() as u32;
             let file = &mut self.0[usize::from(write.file)];
-            file.eliminated_now += u32::from(slot.eliminated);
-            file.totals[1] += 1;
-            file.totals[2] += u64::from(slot.eliminated);
+            file.eliminated_now += moves * u32::from(slot.eliminated);
+            file.totals[1] += u64::from(moves);
+            file.totals[2] += u64::from(moves) * u64::from(slot.eliminated);
             file.totals[3] += u64::from(slot.zeros);
         }
     }

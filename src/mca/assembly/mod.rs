@@ -30,11 +30,11 @@ pub(crate) struct Settings<'a> {
 /// The regions of a source file, and the dialect in which it ends.
 pub(crate) fn regions(bytes: &[u8], path: &Path, settings: &Settings) -> Result<(Vec<Region>, Syntax)> {
     let text = documents::decode(bytes);
-    if text.contains('\0') {
-        return Err("neither assembly text nor a kind of file that padfn reads").about(path);
-    }
     let mut outline = Outline::new(settings.bitness, settings.syntax);
     outline.read(&text, path);
+    if outline.lines.iter().any(|line| line.text.contains('\0')) {
+        return Err("neither assembly text nor a kind of file that padfn reads").about(path);
+    }
     let Assembled { code, starts } = assemble(&mut outline.lines, settings)?;
 
     let mut regions = Regions::new(Origin::Line(path.display().to_string().into(), 1));

@@ -1,0 +1,165 @@
+//! The inputs and flags of `padfn mca`, and what it says of bad ones.
+
+use padfn_tests::Scratch;
+use serde_json::Value;
+
+const MCA: &str = "padfn mca --model llvm -mcpu=skylake";
+
+/// Each region as `name: instruction; instruction`.
+fn regions(scratch: &Scratch, arguments: &str) -> Vec<String> {
+    let report: Value = serde_json::from_str(&scratch.ok(&format!("{MCA} -json {arguments}"))).unwrap();
+    let region = |region: &Value| {
+        let texts =
+            region["Instructions"].as_array().unwrap().iter().map(|text| text.as_str().unwrap().replace('\t', " "));
+        format!("{}: {}", region["Name"].as_str().unwrap(), texts.collect::<Vec<_>>().join("; "))
+    };
+    report["CodeRegions"].as_array().unwrap().iter().map(region).collect()
+}
+
+fn with_source(text: impl AsRef<[u8]>) -> Scratch {
+    let scratch = Scratch::default();
+    scratch.write("in.s", text);
+    scratch
+}
+
+#[test]
+fn a_chain_of_multiplies_takes_three_cycles_each() {
+    let scratch = with_source("imul %rax, %rax\n");
+    let report = scratch.ok(&format!("{MCA} in.s"));
+    assert!(report.contains("Total Cycles:      303\n"), "{report}");
+    for other in ["< in.s", "- < in.s", "--hex '48 0f af c0'", "-hex=0x48,0x0F,0xAF,0xC0", "in.s -o out && cat out"] {
+        assert_eq!(scratch.ok(&format!("{MCA} {other}")), report, "{other}");
+    }
+    let long = scratch.ok(&format!("{MCA} -iterations 4000000000 in.s"));
+    assert!(long.contains("Total Cycles:      12000000003\n"), "{long}");
+}
+
+#[test]
+fn the_last_switch_counts() {
+    let scratch = with_source("nop\n");
+    let shows = |flags: &str, heading| scratch.ok(&format!("{MCA} {flags} in.s")).contains(heading);
+    assert!(shows("-timeline=false -all-views", "Timeline view"));
+    assert!(!shows("--all-views -timeline=false", "Timeline view"));
+    assert!(shows("-verbose", "Register File statistics"));
+    assert!(!shows("-all-stats -verbose=false", "Register File statistics"));
+}
+
+#[test]
+fn macros_conditions_and_includes_expand_and_data_is_ignored() {
+    let scratch = with_source(
+        ".include \"macros.inc\"\n.set STEP, 8\n.data\ntext: .ascii \"nop; # LLVM-MCA-END\"\n.text\n.p2align 6\n\
+         twice %eax\n.if STEP > 8\nhlt\n.else\naddq $STEP, %rdi /* inline */ ; .byte 0x90\n.endif\nrep\nstosb\n",
+    );
+    scratch.write("macros.inc", ".macro twice register\n.rept 2\nincl \\register\n.endr\n.endm\n");
+    assert_eq!(regions(&scratch, "in.s"), [": incl %eax; incl %eax; addq $8, %rdi; rep  stosb %al, %es:(%rdi)"]);
+}
+
+#[test]
+fn text_reads_alike_however_it_was_saved() {
+    let clean = "# LLVM-MCA-BEGIN one\naddl %eax, %ebx\n# LLVM-MCA-END one\n";
+    let wide: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let narrow = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', " \r\n\r\n"),
+        clean.replace('\n', "\r"),
+        clean.replace("addl %eax", "ADDL %EAX"),
+    ];
+    for text in narrow.into_iter().map(String::into_bytes).chain([wide]) {
+        assert_eq!(regions(&with_source(&text), "in.s"), ["one: addl %eax, %ebx"], "{text:?}");
+    }
+}
+
+#[test]
+fn bad_text_is_named_by_file_and_line() {
+    let cases = [
+        ("nop\n\nfrobnicate %eax\n", "in.s:3: no such instruction"),
+        ("nop\nvaddps %zmm0, %zmm1, %zmm2\n", "in.s:2: the model of skylake lacks `vaddps %zmm0, %zmm1, %zmm2`"),
+        ("nop\n# LLVM-MCA-BEGIN\n# LLVM-MCA-END\n", "in.s:2: there are no instructions"),
+        ("nop\n# LLVM-MCA-BEGIN a\nnop\n", "in.s:2: this region has no LLVM-MCA-END"),
+        ("# LLVM-MCA-BEGIN a\nnop\n# LLVM-MCA-END b\n", "in.s:3: `LLVM-MCA-END b` matches no open region"),
+        ("# LLVM-MCA-BEGIN\n# LLVM-MCA-BEGIN\n", "in.s:2: overlapping regions need different names"),
+        ("nop\n.include \"in.s\"\n", "in.s:2: in.s includes itself"),
+        (".include \"missing\"\n", "in.s:1: missing: No such file"),
+        ("", "in.s:1: there are no instructions"),
+        ("\x01\0\x02", "in.s: neither assembly text nor"),
+    ];
+    for (text, words) in cases {
+        assert_eq!(with_source(text).says(&format!("{MCA} in.s"), 2, words).stdout, "");
+    }
+}
+
+#[test]
+fn unsupported_instructions_can_be_left_out() {
+    let scratch = with_source("frobnicate\nvaddps %zmm0, %zmm1, %zmm2\nnop\n");
+    assert_eq!(regions(&scratch, "-skip-unsupported-instructions=any in.s"), [": nop"]);
+    scratch.says(&format!("{MCA} -skip-unsupported-instructions=any in.s"), 0, "in.s:2: warning");
+    scratch.says(&format!("{MCA} -skip-unsupported-instructions=lack-sched in.s"), 2, "in.s:1");
+    scratch.says(&format!("{MCA} -skip-unsupported-instructions=parse-failure in.s"), 2, "in.s:2: the model");
+}
+
+#[test]
+fn bad_flags_say_what_to_do() {
+    let scratch = with_source("nop\n");
+    scratch.says("padfn mca -mcpu=skylak in.s", 2, "the nearest are skylake");
+    scratch.says(&format!("{MCA} -march=aarch64 in.s"), 2, "not `aarch64`");
+    scratch.says(&format!("{MCA} --hex 900f"), 2, "--hex: at 0x1: these bytes are no instruction");
+    scratch.says(&format!("{MCA} --hex 90z"), 2, "not whole bytes");
+    scratch.says(&format!("{MCA} --function f in.s"), 2, "LLVM-MCA-BEGIN");
+    scratch.says(&format!("{MCA} -call-latency=4000000000 in.s"), 2, "at most 10000 cycles");
+    scratch.says(&format!("{MCA} -timeline -iterations=9999999 -timeline-max-iterations=9999999 in.s"), 2, "rows");
+    scratch.says(&format!("{MCA} in.s -o in.s"), 2, "overwrite");
+    assert_eq!(scratch.read("in.s"), b"nop\n");
+    assert!(scratch.ok("padfn mca -mcpu=help").lines().any(|line| line.split_whitespace().eq([
+        "core-avx-i",
+        "sandybridge",
+        "ivybridge"
+    ])));
+}
+
+#[test]
+fn only_text_needs_an_assembler() {
+    let scratch = with_source(".globl f\nf: nop; ret\n");
+    scratch.ok("as in.s -o in.o");
+    scratch.says(&format!("PATH=$PWD/.bin {MCA} in.s"), 2, "install binutils");
+    assert!(scratch.ok(&format!("PATH=$PWD/.bin {MCA} in.o")).contains("Code Region - f"));
+}
+
+#[test]
+fn functions_loops_and_addresses_of_a_file() {
+    let scratch = with_source(
+        ".globl first, second, counter\n.type first, @function\n.type second, @function\n\
+         first: movl counter(%rip), %eax; ret\n.size first, .-first\n\
+         second: 1: movl %esi, %ecx; 2: decl %ecx; jne 2b; decl %edi; jne 1b; ret\n.size second, .-second\n\
+         .data\ncounter: .long 0\n",
+    );
+    scratch.ok("as in.s -o in.o && ar rc lib.a in.o");
+    assert_eq!(regions(&scratch, "in.o --function first"), ["first: movl counter(%rip), %eax; retq"]);
+    assert_eq!(regions(&scratch, "in.o").len(), 2);
+    assert_eq!(regions(&scratch, "lib.a --loops"), ["in.o: second, loop at 0x9: decl %ecx; jne 0x9"]);
+    assert_eq!(regions(&scratch, "in.o --range 0x7-0xb"), [".text 0x7-0xb: movl %esi, %ecx; decl %ecx"]);
+    scratch.says(&format!("{MCA} in.o --function third"), 2, "in.o: no function is named `third`");
+    scratch.says(&format!("{MCA} in.o --function first --loops"), 2, "found no loop");
+    scratch.says(&format!("{MCA} in.o --range 0-0x100"), 2, "no code section holds");
+}
+
+#[test]
+fn a_model_can_be_dumped_edited_and_loaded() {
+    let scratch = with_source("imul %rax, %rax\n");
+    scratch.ok("padfn mca -mcpu=haswell --dump-model -o my.model");
+    let kernels = "-all-views $ROOT/tests/mca/kernels.s";
+    assert_eq!(
+        scratch.ok(&format!("padfn mca --model-file my.model {kernels}")),
+        scratch.ok(&format!("padfn mca -mcpu=haswell {kernels}"))
+    );
+    scratch.ok("printf 'timing uops=1 latency=10 uses=HWPort1:1\\r\\nforms Imul_r64*:reg\\r\\n' >> my.model");
+    assert!(scratch.ok("padfn mca --model-file my.model in.s").contains("Total Cycles:      1003\n"));
+    scratch.write("bad.model", "padfn-model 1\nbase haswell\ntiming uses=Port9:1\n");
+    scratch.says("padfn mca --model-file bad.model in.s", 2, "bad.model: line 3: unknown resource `Port9`");
+}
+
+#[test]
+fn the_output_says_what_the_model_was_checked_against() {
+    let scratch = Scratch::default();
+    assert!(scratch.ok("padfn mca -mcpu=skylake --hex 90").contains("Model of skylake: Checked against measurements"));
+    assert!(scratch.ok("padfn mca -mcpu=znver3 --hex 90 -json").contains("Not checked against measurements"));
+}
