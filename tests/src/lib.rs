@@ -61,7 +61,8 @@ impl Scratch {
 
     /// Runs a bash script, which stops at its first failure.
     pub fn run(&self, script: &str) -> Ran {
-        let path = format!("{}:{}", self.path(".bin").display(), std::env::var("PATH").unwrap());
+        let (own, wrappers) = (self.path(".bin"), root().join("tests/bin"));
+        let path = format!("{}:{}:{}", own.display(), wrappers.display(), std::env::var("PATH").unwrap());
         let output = Command::new("bash")
             .args(["-eo", "pipefail", "-c", script])
             .current_dir(self.0.path())

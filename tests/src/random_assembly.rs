@@ -104,7 +104,7 @@ impl Generator {
 
     fn address_of(&mut self, label: &str) {
         let is_relative = self.out.bitness == 64 && !self.one_in(4);
-        self.instruction(&if is_relative { format!("lea {label}(%rip), %rcx") } else { format!("mov ${label}, %ecx") });
+        self.instruction(&if is_relative { format!("lea {label}(%rip), %rsi") } else { format!("mov ${label}, %esi") });
     }
 
     /// The directive for a pointer.

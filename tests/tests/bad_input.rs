@@ -29,7 +29,7 @@ fn with_bytes(file: &[u8], at: usize, bytes: &[u8]) -> Vec<u8> {
 fn a_file_that_is_no_object() {
     let scratch = with_object();
     for bytes in [&b""[..], b"int main() {}\n", b"/* GNU ld script */\nGROUP ( libc.so.6 )\n", &[0; 4096], b"\x7fEL"] {
-        is_refused(&scratch, bytes, "not an object file or an archive");
+        is_refused(&scratch, bytes, "not an object file");
     }
 }
 
@@ -184,6 +184,7 @@ fn random_damage_causes_no_panic_and_no_hang() {
         format!("gcc -O2 -fPIC -c {MACHINE} -o in"),
         format!("gcc -O2 -g -c {MACHINE} -o in"),
         format!("g++ -O2 -c {SHAPES} -o in"),
+        format!("g++ -O2 -Wl,-z,noseparate-code,-z,norelro {SHAPES} -o in"),
         "gcc -c \"$ROOT\"/tests/cases/{odd_control_flow,data_in_text}.S; ar rcs in *.o".to_owned(),
     ]);
 }
@@ -196,5 +197,9 @@ fn random_damage_to_the_other_formats() {
         format!("clang-22 -O2 -g -gsplit-dwarf=single -Wa,--crel,--allow-experimental-crel -c {MACHINE} -o in"),
         format!("x86_64-w64-mingw32-g++ -O2 -c {SHAPES} -o in"),
         format!("clang-22 --target=x86_64-windows-msvc -O2 -g -c {SHAPES} -o in"),
+        format!("gcc -Os -g -m32 -shared -fPIC -Wl,-z,noseparate-code,-z,norelro {MACHINE} -o in"),
+        format!(
+            "x86_64-w64-mingw32-gcc -Os -s -shared -nostdlib -Dmain=run {MACHINE} -lmsvcrt -Wl,-e,zero -o in.dll; mv in.dll in"
+        ),
     ]);
 }

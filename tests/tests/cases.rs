@@ -1,7 +1,8 @@
 //! Each file in `cases/` is a program built around one trap for a rewriter, and is a test for each way to build it.
 //!
-//! The program is compiled to `plain.o` and padded to `padded.o`. Both are linked, and both must exit 0. The output
-//! must pass `padfn verify`, must keep each instruction's source line, and must not change when it is padded again.
+//! The program is compiled to `plain.o` and padded to `padded.o`. Both are linked, `plain.exe` is padded to
+//! `patched.exe`, and all three must exit 0. `padded.o` must pass `padfn verify`, must keep each instruction's source
+//! line, and must not change when it is padded again.
 //!
 //! Comments at the file's head, behind `//` or `;`, say the rest:
 //!
@@ -14,7 +15,7 @@
 //! | `nops: NAME COUNT...` | So many one-byte NOPs stand ahead of each of the function's returns afterwards. |
 //! | `leave: REASON NAME...` | These functions are left alone for this reason. |
 //! | `never: REGEX` | The output's mnemonics, joined by spaces, do not match. |
-//! | `check: SCRIPT` | A line of bash that must succeed. It sees the objects, `plain.exe` and `padded.exe`. |
+//! | `check: SCRIPT` | A line of bash that must succeed. It sees the objects and the programs. |
 //!
 //! A configuration that needs more than GCC and binutils is ignored in the plain run.
 
@@ -58,24 +59,30 @@ impl Case {
         commands.any(|command| EXTRA_TOOLS.iter().any(|tool| command.contains(tool)))
     }
 
-    fn link_and_run(&self, scratch: &Scratch, build: &str, stem: &str) {
-        let link = self.all("link").next().unwrap_or(build);
-        if link != "none" {
+    /// Links both objects, pads the plain program as a linked file, and runs all three.
+    fn link_and_run(&self, scratch: &Scratch, link: &str, flags: &str) {
+        let run = |program: &str| {
+            let runner = if scratch.read(program).starts_with(b"MZ") { "wine" } else { "" };
+            scratch.ok(&format!("timeout 120 {runner} ./{program}"));
+        };
+        for stem in ["plain", "padded"] {
             scratch.ok(&format!("{link} {stem}.o -o {stem}.exe"));
-            let runner = if scratch.read(&format!("{stem}.exe")).starts_with(b"MZ") { "wine" } else { "" };
-            scratch.ok(&format!("timeout 120 {runner} ./{stem}.exe"));
+            run(&format!("{stem}.exe"));
         }
+        scratch.ok(&format!("padfn {flags} plain.exe -o patched.exe; padfn verify plain.exe patched.exe"));
+        run("patched.exe");
     }
 
     fn run(&self, build: &str) {
         let scratch = Scratch::default();
         let compile_only = if build.starts_with("nasm") { "" } else { "-c" };
         scratch.ok(&format!("{build} {compile_only} '{}' -o plain.o", self.path.display()));
-        self.link_and_run(&scratch, build, "plain");
-
         let flags = self.all("flags").collect::<Vec<_>>().join(" ");
         let statistics = scratch.ok(&format!("padfn {flags} plain.o -o padded.o --stats"));
-        self.link_and_run(&scratch, build, "padded");
+        match self.all("link").next().unwrap_or(build) {
+            "none" => {}
+            link => self.link_and_run(&scratch, link, &flags),
+        }
         scratch.ok("padfn verify plain.o padded.o");
         scratch.ok(&format!("padfn {flags} padded.o -o again.o && cmp padded.o again.o"));
 

@@ -136,13 +136,13 @@ fn insertions_come_out_as_the_assembler_would_make_them() {
 }
 
 #[test]
-#[ignore = "needs Csmith, LLVM and 32-bit libraries"]
+#[ignore = "needs Csmith, LLVM, MinGW, Wine and 32-bit libraries"]
 fn random_c_prints_the_same_checksum() {
     let (mut compared, mut changed) = (0, 0);
     for seed in seeds(6) {
         let mut random = Rng::with_seed(seed);
         let choices: [&[&str]; 7] = [
-            &["gcc", "clang-22"],
+            &["gcc", "gcc", "clang-22", "clang-22", "x86_64-w64-mingw32-gcc"],
             &["-O0", "-O1", "-O2", "-O3", "-Os"],
             &["-m64", "-m32"],
             &["-fPIC", "-fno-pic -no-pie"],
@@ -150,19 +150,27 @@ fn random_c_prints_the_same_checksum() {
             &["", "-ffunction-sections", "-falign-functions=1", "-fcf-protection=full"],
             &["", "-fno-inline", "-fno-inline -fno-omit-frame-pointer"],
         ];
-        let compiler = choices.map(|choices| *random.choice(choices).unwrap()).join(" ");
+        let mut compiler = choices.map(|choices| *random.choice(choices).unwrap()).join(" ");
+        let is_windows = compiler.contains("mingw");
+        if is_windows {
+            compiler = compiler.replace("-m32", "-m64").replace("-gsplit-dwarf", "");
+        }
         let threshold = random.choice([4, 10, 32]).unwrap();
         println!("seed {seed}: {compiler}, threshold {threshold}");
         let scratch = Scratch::default();
         scratch.ok(&format!(
             "csmith --seed {seed} --max-funcs 5 > random.c; {compiler} -w -I/usr/include/csmith -c random.c -o in.o
              padfn --strict --threshold {threshold} in.o -o out.o; padfn verify in.o out.o
-             {compiler} -w in.o -o plain; {compiler} -w out.o -o padded"
+             {compiler} -w in.o -o plain.exe; {compiler} -w out.o -o padded.exe
+             padfn --threshold {threshold} plain.exe -o patched.exe; padfn verify plain.exe patched.exe"
         ));
         // Some of Csmith's programs never end.
-        let plain = scratch.run("timeout 1 ./plain");
+        let (runner, patience) = if is_windows { ("wine", 15) } else { ("", 1) };
+        let plain = scratch.run(&format!("timeout {patience} {runner} ./plain.exe"));
         if plain.status == Some(0) {
-            assert_eq!(scratch.ok("timeout 60 ./padded"), plain.stdout);
+            for program in ["padded.exe", "patched.exe"] {
+                assert_eq!(scratch.ok(&format!("timeout 60 {runner} ./{program}")), plain.stdout, "{program}");
+            }
             compared += 1;
             changed += usize::from(scratch.read("in.o") != scratch.read("out.o"));
         }
