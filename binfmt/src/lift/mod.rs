@@ -102,6 +102,7 @@ pub struct Program<'o> {
     declared: Declared,
     is_complete: bool,
     is_hot_patchable: OnceLock<bool>,
+    imports: OnceLock<function::describe::imports::Imports>,
     analysis: OnceLock<Analysis>,
 }
 
@@ -117,6 +118,7 @@ impl<'o> Program<'o> {
             is_complete: !object.is_linked() && declared.is_complete(object),
             declared,
             is_hot_patchable: OnceLock::new(),
+            imports: OnceLock::new(),
             analysis: OnceLock::new(),
         })
     }

@@ -87,6 +87,7 @@ impl Pointers {
             (CodeSize::Code64, Register::GS, Some(0x58)) => Origin::ThreadTable,
             // In an object the offset is the symbol `__tls_array`.
             (CodeSize::Code32, Register::FS, Some(0x2c) | None) if is_plain => Origin::ThreadTable,
+            _ if base.is_gpr() && self.get(base) != Origin::Static => Origin::Unknown,
             _ => Origin::of(references.slot),
         }
     }

@@ -1,6 +1,7 @@
 //! What reports ask of a function and its instructions.
 
 mod coverage;
+pub(crate) mod imports;
 mod storage;
 pub(crate) mod syntax;
 

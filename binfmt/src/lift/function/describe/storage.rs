@@ -3,8 +3,9 @@
 use iced_x86::{OpKind, Register};
 
 use super::{Function, Inst};
+use crate::lift::Program;
 use crate::lift::decode::{Step, is_call};
-use crate::model::{Object, Reloc, RelocKind, Section};
+use crate::model::{Object, Reloc, RelocKind};
 
 /// The functions that return the address of a thread's variable. 32-bit code adds underscores.
 const TLS_GETTERS: [&[u8]; 2] = [b"tls_get_addr", b"emutls_get_address"];
@@ -31,7 +32,8 @@ pub struct References {
     pub displacement: Option<Storage>,
     /// What the immediate points into.
     pub immediate: Option<Storage>,
-    /// If the memory operand is a slot of the GOT or of an import table, what the slot points into.
+    /// If the memory operand is a slot of the GOT or of an import table, what the slot points into. It holds only if any
+    /// base register points to static storage.
     pub slot: Option<Storage>,
     /// If it calls a function that is known to return an address, the register that takes it.
     pub result: Option<(Register, Storage)>,
@@ -42,7 +44,7 @@ impl Function<'_> {
     pub fn references(&self, inst: &Inst) -> References {
         let (object, instruction) = (self.program.object, &inst.instruction);
         let is_relative = instruction.is_ip_rel_memory_operand();
-        let mut references = plain_addresses(object, inst);
+        let mut references = plain_addresses(self.program, inst);
         if !(inst.is_relocated || is_relative || is_call(instruction)) {
             return references;
         }
@@ -68,9 +70,15 @@ impl Function<'_> {
     fn calls_tls_getter(&self, inst: &Inst, step: &Step) -> bool {
         let object = self.program.object;
         let labels = inst.destination.iter().flat_map(|&callee| self.program.declared.labels_at(callee));
-        let mut symbols = step.relocs.iter().map(|reloc| reloc.symbol).chain(labels.map(|&(_, index)| index));
-        symbols.any(|index| {
-            let name = object.symbols[index as usize].name.split(|&byte| byte == b'@').next().unwrap_or_default();
+        let symbols = step.relocs.iter().map(|reloc| reloc.symbol).chain(labels.map(|&(_, index)| index));
+        let import = match inst.destination {
+            Some(stub) => self.program.import_behind(stub),
+            None => {
+                self.program.slot_of(inst.id.place, &inst.instruction).and_then(|slot| self.program.import_at(slot))
+            }
+        };
+        symbols.map(|index| object.symbols[index as usize].name).chain(import).any(|name| {
+            let name = name.split(|&byte| byte == b'@').next().unwrap_or_default();
             name.starts_with(b"__") && TLS_GETTERS.iter().any(|getter| name.ends_with(getter))
         })
     }
@@ -88,7 +96,8 @@ fn is_slot(object: &Object, reloc: &Reloc) -> bool {
 }
 
 /// A linked file has lost its relocations, so a number is taken for an address if it lies among the sections.
-fn plain_addresses(object: &Object, inst: &Inst) -> References {
+fn plain_addresses(program: &Program, inst: &Inst) -> References {
+    let object = program.object;
     let (instruction, Some(loaded)) = (&inst.instruction, &object.loaded) else { return References::default() };
     let holder = |address: u64| {
         let &(start, id) =
@@ -107,10 +116,10 @@ fn plain_addresses(object: &Object, inst: &Inst) -> References {
     if operand(|kind| kind == OpKind::Memory).is_some() {
         let (number, is_relative) = (instruction.memory_displacement64(), instruction.is_ip_rel_memory_operand());
         references.displacement = if is_relative { Some(Storage::Static) } else { plain(number) };
-        let address =
-            if is_relative { object.section(inst.id.place.section).address.wrapping_add(number) } else { number };
-        let is_table = |section: &Section| section.name.starts_with(b".got") || section.name == b".idata";
-        references.slot = references.displacement.filter(|_| holder(address).is_some_and(is_table));
+        let is_slot = |slot: u64| {
+            holder(slot).is_some_and(|section| section.name.starts_with(b".got")) || program.import_at(slot).is_some()
+        };
+        references.slot = program.slot_of(inst.id.place, instruction).is_some_and(is_slot).then_some(Storage::Static);
     }
     references
 }

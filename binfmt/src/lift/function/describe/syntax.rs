@@ -70,6 +70,16 @@ impl Program<'_> {
             let address = object.address(section.at(0)).wrapping_add_signed(offset);
             let label =
                 reader.destination(&step).or(object.place(section, offset)).and_then(|target| self.label(target));
+            let (stub_ending, slot_start, slot_ending) =
+                if object.is_elf() { ("@plt", "", "@GOT") } else { ("", "__imp_", "") };
+            let stub = || Some(demangle_operand(self.import_behind(reader.destination(&step)?)?) + stub_ending);
+            let slot = || {
+                Some(
+                    [slot_start, &demangle_operand(self.import_at(self.slot_of(place, instruction)?)?), slot_ending]
+                        .concat(),
+                )
+            };
+            let label = label.or_else(|| if is_direct_branch(instruction) { stub() } else { slot() });
             let field =
                 if is_direct_branch(instruction) { &mut operands.immediate } else { &mut operands.displacement };
             *field = Some(label.unwrap_or_else(|| format!("{address:#x}")));
