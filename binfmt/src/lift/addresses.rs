@@ -127,8 +127,9 @@ fn constrain_use(lifter: &mut Lifter, used: &Use, doubtful: &mut Ranges, based: 
             keep_alignment(lifter, id.at(range.start));
             lifter.pin(id, range, Reason::ReadAsData);
         }
+        // A sum from a function's entry is meant to reach other functions, and may reach any of the section's.
         (How::Summed, None) if text.has(at, mark::ENTRY) => {
-            lifter.pin(id, with_like_stubs(lifter, id.at(at)), Reason::AddressArithmetic)
+            lifter.found.rigid.push(Rigid::whole(id, Reason::AddressArithmetic))
         }
         (How::Taken | How::Escapes | How::Summed, None) => {
             lifter.pin(id, with_trailing_data(lifter, id.at(at)), Reason::AddressArithmetic)
@@ -141,16 +142,6 @@ fn with_trailing_data(lifter: &Lifter, place: Place) -> Range<u32> {
     let text = lifter.text(place.section);
     let region = text.region_around(place.offset);
     region.start..text.opaque_at(region.end).map_or(region.end, |piece| piece.range.end)
-}
-
-/// The function at a place, and those that follow it with the same size and spacing.
-fn with_like_stubs(lifter: &Lifter, place: Place) -> Range<u32> {
-    let text = lifter.text(place.section);
-    let regions = &text.regions.0[text.regions.rank(place.offset).saturating_sub(1)..];
-    let stride = |pair: &[Range<u32>]| pair[1].start - pair[0].start;
-    let alike = regions.windows(2).take_while(|pair| pair[0].len() == pair[1].len() && stride(pair) == stride(regions));
-    let first = text.region_around(place.offset);
-    first.start..alike.last().map_or(first.end, |pair| pair[1].end)
 }
 
 fn keep_alignment(lifter: &mut Lifter, place: Place) {

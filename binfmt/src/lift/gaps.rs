@@ -62,13 +62,25 @@ pub(super) fn classify(lifter: &mut Lifter) {
     }
 }
 
-/// A symbol's type speaks only for the bytes behind it. Those of a function ahead of it may be unreached code.
-fn split_at_typed_data(lifter: &Lifter, id: SectionId, gap: Range<u32>) -> impl Iterator<Item = Range<u32>> + use<> {
-    let mut labels = lifter.declared.labels_in(id, &gap).iter();
-    let data = labels.find(|&&(_, index)| lifter.object.symbols[index as usize].kind == SymbolKind::Data);
-    let at = data.map_or(gap.start, |(place, _)| place.offset);
-    let at = if is_filler(lifter.object, id, gap.start..at) { gap.start } else { at };
-    [gap.start..at, at..gap.end].into_iter().filter(|part| !part.is_empty())
+/// A symbol's type speaks only for the bytes that it covers. The others, ahead of it or behind, may be unreached code.
+fn split_at_typed_data(lifter: &Lifter, id: SectionId, gap: Range<u32>) -> Vec<Range<u32>> {
+    let symbols = lifter.declared.labels_in(id, &gap).iter();
+    let symbols = symbols.map(|&(place, index)| (place, &lifter.object.symbols[index as usize]));
+    let typed = symbols.filter(|(_, symbol)| symbol.kind == SymbolKind::Data).map(|(place, symbol)| {
+        place.offset..if symbol.size == 0 { gap.end } else { place.plus(symbol.size).offset.min(gap.end) }
+    });
+    let (mut parts, mut start, mut covered) = (Vec::new(), gap.start, gap.start);
+    for data in typed.chain(std::iter::once(gap.end..gap.end)) {
+        let between = covered..data.start;
+        if between != gap && !is_filler(lifter.object, id, between.clone()) {
+            parts.extend([start..covered, between]);
+            start = data.start;
+        }
+        covered = covered.max(data.end);
+    }
+    parts.push(start..gap.end);
+    parts.retain(|part| !part.is_empty());
+    parts
 }
 
 /// The request that some NOPs stand for, if they are few enough to be one.

@@ -157,6 +157,10 @@ fn branch(lifter: &mut Lifter, reader: &mut Reader, step: &Step, pending: &mut V
     {
         // It calls the function's body, which it takes to start just behind the `ret` that follows.
         lifter.pin(id, step.at..step.end + 2, Reason::FixedSequence);
+        if let Some(body) = lifter.object.place(id, i64::from(step.end) + 1) {
+            lifter.mark(body, mark::TARGET);
+            pending.push(body);
+        }
     }
     let Some(target) = reader.destination(step) else { return step.resolved_target().is_none().then_some(true) };
     if !lifter.has(target, mark::START | mark::ENTRY) && !is_covered(lifter, target) {

@@ -216,7 +216,13 @@ impl Tracer<'_, '_> {
         let section = self.reader.section;
         let text = self.lifter.text(section);
         let mut next = |at| self.pending.push(Holder { at, ..*holder });
-        if let Some(target) = self.reader.destination(step).filter(|_| !is_call(&step.instruction)) {
+        // Code with an unwind entry keeps to a calling convention. Other code may count on any register of its caller's.
+        let is_followed = |target: &Place| {
+            let frames = &self.lifter.declared.frames;
+            let has_frame = || frames.binary_search_by_key(target, |frame| frame.section.at(frame.range.start)).is_ok();
+            !is_call(&step.instruction) || target.section == section && !has_frame()
+        };
+        if let Some(target) = self.reader.destination(step).filter(is_followed) {
             if target.section != section {
                 self.uses.push(Use { address: holder.address, how: How::Escapes, by: section.at(step.at) });
             } else {
@@ -355,6 +361,9 @@ impl Tracer<'_, '_> {
                     self.take(step, sum);
                 }
             }
+            // These give all ones or all zeros, whatever the register held.
+            (Or, Ok(ones)) if ones as i32 == -1 => {}
+            (Sbb, _) if operand_register(instruction, 0) == operand_register(instruction, 1) => {}
             (Add, _) if self.is_got_base(step, address) => {}
             (Add | Sub | Adc | Sbb | Inc | Dec | Or, _) => self.note(step, address, How::Summed),
             _ => self.note(step, address, How::Escapes),
