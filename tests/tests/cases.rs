@@ -69,7 +69,7 @@ impl Case {
             scratch.ok(&format!("{link} {stem}.o -o {stem}.exe"));
             run(&format!("{stem}.exe"));
         }
-        scratch.ok(&format!("padfn {flags} plain.exe -o patched.exe; padfn verify plain.exe patched.exe"));
+        scratch.ok(&format!("timeout 200 padfn {flags} plain.exe -o patched.exe; padfn verify plain.exe patched.exe"));
         run("patched.exe");
     }
 
