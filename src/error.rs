@@ -7,7 +7,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Error(pub String);
+pub struct Error(pub(crate) String);
 
 /// A file, or a member of an archive.
 #[derive(Debug, Clone, Copy)]

@@ -1,5 +1,38 @@
-//! padfn rewrites x86 machine code. This crate is its command line: `padfn-binfmt` reads and writes the files,
-//! `padfn-passes` edits the functions, and `padfn-sim` models the processors.
+//! padfn rewrites x86 machine code: ELF and COFF objects, archives and linked files.
+//!
+//! To change code, implement [`Pass`], put it in a [`Pipeline`], and call [`rewrite()`]. Branches, relocations, symbols,
+//! unwind tables and debug information are kept true, and what cannot be proved safe is left alone with a [`Reason`].
+//!
+//! ```no_run
+//! use padfn::{Filter, PassOptions, Pipeline, pass_named};
+//!
+//! let passes = ["pad-short", "harden-sls"].iter().filter_map(|name| pass_named(name, &PassOptions::default()));
+//! let reports = padfn::rewrite("in.o", "out.o", &Pipeline::new(passes.collect(), Filter::default()))?;
+//! println!("{} functions changed", reports[0].findings.statistics.functions_changed);
+//! # Ok::<(), padfn::Error>(())
+//! ```
+//!
+//! To only read code, lift it. This simulates each loop's first block:
+//!
+//! ```no_run
+//! use padfn::sim::{Fidelity, Model, Options, Statement, analyse};
+//! use padfn::{Object, Program};
+//!
+//! let bytes = std::fs::read("in.o")?;
+//! let object = Object::read(&bytes)?;
+//! let (program, model) = (Program::lift(&object)?, Model::built_in("skylake", Fidelity::Hardware)?);
+//! for function in program.functions() {
+//!     for found in function.cfg().loops() {
+//!         let block = function.cfg().block(found.header).instructions().iter();
+//!         let code = block.filter_map(|inst| program.encoded(inst.id().place()));
+//!         let code: Vec<_> = code.filter_map(|one| Statement::decode(one.bitness, one.bytes, one.address)).collect();
+//!         println!("{}: {:?}", function.name(), analyse(&model, &code, &Options::default())?.summary);
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_docs)]
 
 mod audit;
 #[doc(hidden)]
@@ -11,6 +44,7 @@ mod error;
 mod files;
 mod html;
 mod identity;
+mod library;
 mod listing;
 mod location;
 mod mca;
@@ -22,3 +56,16 @@ mod summary;
 mod survey;
 mod terminal;
 mod verify;
+
+pub use error::Error;
+pub use iced_x86;
+pub use library::{Report, rewrite};
+pub use padfn_binfmt::{
+    Archive, Block, BlockId, Cfg, Dominators, Edit, Encoded, Foreign, Function, Input, Inst, InstId, Live, Liveness,
+    Loop, Member, Object, Place, Program, Reason,
+};
+pub use padfn_passes::{
+    Filter, Findings, FunctionRemarks, Outcome, Pass, PassOptions, Pipeline, Policy, Remark, RemarkKind, Statistics,
+    pass_named,
+};
+pub use padfn_sim as sim;

@@ -59,11 +59,9 @@ impl Wanted<'_> {
         let mut report =
             ObjectReport { name: String::new(), bytes_added: rewritten.growth, functions: Vec::new(), left_alone };
         if let Some(bytes) = &rewritten.bytes {
-            let kept = findings.functions.iter().filter(|found| found.left_alone.is_none()).map(|found| found.index);
-            let changed: Vec<_> = kept.filter(|&index| functions[index].is_edited()).collect();
             let output = Object::read(bytes)?;
             let lifted = Program::lift(&output)?;
-            report.functions = FunctionReport::all(program, &lifted, &changed);
+            report.functions = FunctionReport::all(program, &lifted, &rewritten.changed);
             for function in &mut report.functions {
                 function.name = demangle(&lines.name(&functions[function.index])).into();
             }

@@ -14,7 +14,7 @@ use crate::record::{Records, Wanted};
 
 /// What to do to each input.
 pub(crate) struct Job<'j> {
-    pub pipeline: Pipeline,
+    pub pipeline: &'j Pipeline,
     pub wanted: Wanted<'j>,
     pub drops_signature: bool,
 }
@@ -84,7 +84,7 @@ fn object(object: &Object, input: &Path, destination: Destination, job: &Job) ->
         Default::default()
     };
     let rewritten = program.rewrite(&functions, &dwos)?;
-    findings.settle(&functions, &rewritten);
+    findings.settle(&rewritten);
     let records = job.wanted.take(input, object, &program, &functions, &findings, &rewritten)?;
     let companions = dwo_paths.into_iter().zip(rewritten.dwo_files);
     Ok(RewrittenObject {

@@ -15,6 +15,8 @@ pub(crate) struct SectionImage {
     /// The new bytes, decompressed and with any in-place addends, or `None` if they are the old ones.
     pub data: Option<Vec<u8>>,
     pub relocs: Vec<MovedReloc>,
+    /// A higher alignment.
+    pub align: Option<u32>,
 }
 
 #[derive(Clone)]
@@ -33,6 +35,10 @@ pub(crate) struct MovedSymbol {
 impl Image {
     pub fn unchanged(object: &Object) -> Self {
         Self { sections: vec![SectionImage::default(); object.sections.len()], symbols: Vec::new(), annex: Vec::new() }
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        self.sections.iter().all(|section| section.data.is_none() && section.align.is_none())
     }
 
     pub fn data_mut(&mut self, object: &Object, section: SectionId) -> &mut Vec<u8> {

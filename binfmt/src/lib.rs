@@ -35,7 +35,7 @@ pub use archive::{Archive, Member};
 pub use dwo::{Dwo, Skeleton};
 pub use error::{Error, Result};
 pub use input::{Foreign, Input};
-pub use lift::{Block, BlockId, Cfg, Edit, Function, Inst, InstId, Program};
+pub use lift::{Block, BlockId, Cfg, Dominators, Edit, Encoded, Function, Inst, InstId, Live, Liveness, Loop, Program};
 pub use lift::{References, Storage, Unanalysed};
 pub use model::{Object, Place, SectionId};
 pub use reason::Reason;

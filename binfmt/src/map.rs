@@ -8,6 +8,8 @@ use crate::model::{New, SectionId, Side};
 /// At one offset, changes take effect in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ChangeKind {
+    /// Code added behind an instruction, which belongs to it.
+    Trailer,
     /// Code added behind a function, which is no part of it.
     Appendix,
     Fill,
@@ -69,12 +71,17 @@ impl Map {
 
     /// How far a position moves. One outside the section moves with the nearer edge.
     pub fn shift(&self, offset: i64, side: Side) -> i64 {
-        let through = (side == Side::Start).then_some(ChangeKind::Fill);
+        let through = Some(if side == Side::Start { ChangeKind::Fill } else { ChangeKind::Trailer });
         self.shift_through(offset.clamp(0, u32::MAX.into()) as u32, through)
     }
 
     pub fn position(&self, offset: u32, side: Side) -> New {
         New((i64::from(offset) + self.shift(offset.into(), side)) as u32)
+    }
+
+    /// Where the instruction that ends at `offset` ends, ahead of anything added behind it.
+    pub fn instruction_end(&self, offset: u32) -> New {
+        New((i64::from(offset) + self.shift_through(offset, None)) as u32)
     }
 
     /// Where the input's own byte at `offset` goes, behind anything inserted there.

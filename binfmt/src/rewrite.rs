@@ -6,10 +6,10 @@ use crate::error::{Error, Result};
 use crate::image::Image;
 use crate::layout::{self, Choice, Layout, RigidRanges};
 use crate::lift::text::{Looks, Opaque, Text, mark};
-use crate::lift::{Function, Program};
+use crate::lift::{Function, Program, Wish};
 use crate::loaded::Loaded;
 use crate::metadata;
-use crate::model::{Object, Rigid, Role};
+use crate::model::{Object, Place, Rigid, Role};
 use crate::patch::Patched;
 use crate::retarget::retarget;
 use crate::verify;
@@ -27,6 +27,10 @@ pub struct Rewritten {
     pub dwo_files: Vec<Option<Vec<u8>>>,
     /// The functions whose edits were refused, by their position in the list that was given.
     pub refused: Vec<(usize, Reason)>,
+    /// The functions that the output has otherwise than the input, by position.
+    pub changed: Vec<usize>,
+    /// The alignments that were asked for and do not hold: the function, the instruction, and why.
+    pub unmet: Vec<(usize, Place, Reason)>,
     /// Short jumps that became long.
     pub branches_widened: usize,
     /// In a linked file, the jumps that lead to stubs.
@@ -35,6 +39,29 @@ pub struct Rewritten {
     pub coverage: (u64, u64),
     /// Bytes by which the code sections grew.
     pub growth: i64,
+}
+
+impl Rewritten {
+    /// Notes what became of the functions whose edits were taken.
+    fn account(
+        &mut self,
+        functions: &[Function],
+        choice: &Choice,
+        has_moved: impl Fn(Place) -> bool,
+        unmet: impl Fn(Place, Wish) -> Option<Reason>,
+    ) {
+        for (index, function) in functions.iter().enumerate().filter(|&(index, _)| !choice.refuses(index)) {
+            if function.patches.iter().any(|(&place, patch)| patch.changes_code() || has_moved(place)) {
+                self.changed.push(index);
+            }
+            for (&place, &wish) in
+                function.patches.iter().flat_map(|(place, patch)| patch.wishes.iter().map(move |wish| (place, wish)))
+            {
+                let subject = if let Wish::Avoid { start, .. } = wish { place.section.at(start) } else { place };
+                self.unmet.extend(unmet(place, wish).map(|reason| (index, subject, reason)));
+            }
+        }
+    }
 }
 
 impl Program<'_> {
@@ -46,7 +73,7 @@ impl Program<'_> {
         let Some(Settled { choice, mut image, joined, mut rewritten }) = self.settle(functions, dwos)? else {
             return Ok(Rewritten::default());
         };
-        if !choice.patches.is_empty() {
+        if !image.is_unchanged() {
             rewritten.dwo_files = joined.part(&mut image)?;
             let bytes = self.object.write(&image)?;
             drop(image);
@@ -68,6 +95,13 @@ impl Program<'_> {
     fn rewrite_linked(&self, loaded: &Loaded, functions: &[Function]) -> Result<Rewritten> {
         let patched = Patched::plan(self, loaded, functions)?;
         let mut rewritten = Rewritten { detours: patched.detours(), coverage: self.coverage(), ..Rewritten::default() };
+        // Nothing moves, so an alignment holds already or not at all.
+        let unmet = |place: Place, wish: Wish| {
+            let (start, end) = if let Wish::Avoid { start, end, .. } = wish { (start, end) } else { (place.offset, 0) };
+            let address = |offset| self.object.address(place.section.at(offset));
+            (wish.shortfall(address(start), address(end)) > 0).then_some(Reason::NoRoom)
+        };
+        rewritten.account(functions, &patched.choice, |_| false, unmet);
         if !patched.choice.patches.is_empty() {
             let image = patched.image(self, loaded);
             let bytes = self.object.write(&image)?;
@@ -107,10 +141,18 @@ impl Program<'_> {
             let ranges = RigidRanges::new(analysis, &rigid);
             let choice = layout::choose(self, functions, &ranges);
             let attempt = Layout::solve(self, &choice.patches, &ranges).and_then(|layout| {
-                let image =
+                let mut image =
                     retarget(object, analysis, &description, layout.maps(object), layout.emit(object, analysis))?;
                 let (branches_widened, growth) = (layout.branches_widened(), layout.growth());
-                Ok((image, Rewritten { branches_widened, growth, ..Rewritten::default() }))
+                layout.alignments(object).for_each(|(id, align)| image.sections[id.index()].align = Some(align));
+                let mut rewritten = Rewritten { branches_widened, growth, ..Rewritten::default() };
+                rewritten.account(
+                    functions,
+                    &choice,
+                    |place| layout.has_moved(place),
+                    |place, wish| layout.unmet(self, &ranges, place, wish),
+                );
+                Ok((image, rewritten))
             });
             match attempt {
                 Ok((image, rewritten)) => return Ok(Some(Settled { choice, image, joined, rewritten })),

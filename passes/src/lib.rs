@@ -2,15 +2,20 @@
 
 #![warn(missing_docs)]
 
+mod align_branches;
+mod align_functions;
 mod counters;
 mod filter;
+mod harden_sls;
 mod pad_short;
 mod pass;
 mod pipeline;
 mod registry;
 mod remark;
 mod statistics;
+mod unpad;
 
+pub use align_functions::AlignFunctions;
 pub use counters::Counters;
 pub use filter::Filter;
 pub use pad_short::{PadShort, Policy, ShortReturn};

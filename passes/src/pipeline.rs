@@ -1,6 +1,6 @@
 //! The pass manager: runs passes in order on each function, and functions in parallel.
 
-use padfn_binfmt::{Function, Reason, Result, Rewritten};
+use padfn_binfmt::{Edit, Function, Reason, Result, Rewritten};
 use rayon::prelude::*;
 
 use crate::filter::Filter;
@@ -27,10 +27,12 @@ pub struct FunctionRemarks {
     pub name: String,
     /// By pass, and then in the order of the code.
     pub remarks: Vec<Remark>,
-    /// Why its edits were refused, if they were.
+    /// Why its edits were refused, or an alignment that it asked for does not hold.
     pub left_alone: Option<Reason>,
     /// The analysis remarks that hold if the edits are refused.
     unedited_analyses: Vec<Remark>,
+    /// The name and the stage of the last pass that asked for an alignment.
+    aligner: (&'static str, usize),
 }
 
 /// What the passes said of one object. The order does not depend on the threads.
@@ -61,13 +63,16 @@ impl Pipeline {
         if !self.filter.admits(function) {
             return Ok(None);
         }
-        let (mut remarks, mut unedited_analyses) = (Vec::new(), Vec::new());
+        let (mut remarks, mut unedited_analyses, mut aligner) = (Vec::new(), Vec::new(), ("", 0));
         for (stage, pass) in self.passes.iter().enumerate() {
             let signed = |remark| Remark { pass: pass.name(), stage, ..remark };
             let outcome = pass.run(function);
             if outcome.remarks.iter().any(is_analysis) && function.is_edited() {
                 unedited_analyses
                     .extend(pass.run(&function.unedited()).remarks.into_iter().filter(is_analysis).map(signed));
+            }
+            if outcome.edits.iter().any(|edit| matches!(edit, Edit::Align { .. } | Edit::AvoidBoundary { .. })) {
+                aligner = (pass.name(), stage);
             }
             function.apply(outcome.edits)?;
             remarks.extend(outcome.remarks.into_iter().map(signed));
@@ -79,6 +84,7 @@ impl Pipeline {
             remarks,
             left_alone: None,
             unedited_analyses,
+            aligner,
         }))
     }
 }
@@ -89,7 +95,7 @@ fn is_analysis(remark: &Remark) -> bool {
 
 impl Findings {
     /// Takes in what layout made of the edits.
-    pub fn settle(&mut self, functions: &[Function], rewritten: &Rewritten) {
+    pub fn settle(&mut self, rewritten: &Rewritten) {
         for &(index, reason) in &rewritten.refused {
             let Ok(position) = self.functions.binary_search_by_key(&index, |function| function.index) else { continue };
             let function = &mut self.functions[position];
@@ -109,8 +115,23 @@ impl Findings {
             }
             *self.statistics.left_alone.entry(reason).or_default() += 1;
         }
-        let edited = functions.iter().filter(|function| function.is_edited()).count();
-        self.statistics.functions_changed = (edited - rewritten.refused.len()) as u64;
+        for unmet in rewritten.unmet.chunk_by(|one, next| one.0 == next.0) {
+            let Ok(position) = self.functions.binary_search_by_key(&unmet[0].0, |function| function.index) else {
+                continue;
+            };
+            let function = &mut self.functions[position];
+            function.left_alone = Some(unmet[0].2);
+            *self.statistics.left_alone.entry(unmet[0].2).or_default() += 1;
+            for &(_, place, reason) in unmet {
+                let (pass, stage) = function.aligner;
+                function.remarks.retain(|remark| (remark.stage, remark.place) != (stage, place));
+                let remark =
+                    Remark::new(RemarkKind::Missed, "Unaligned", place).text(format!("cannot be aligned: {reason} ["));
+                function.remarks.push(Remark { pass, stage, ..remark.value("Reason", reason.code()).text("]") });
+            }
+            function.remarks.sort_by_key(|remark| remark.stage);
+        }
+        self.statistics.functions_changed = rewritten.changed.len() as u64;
         self.statistics.branches_widened = rewritten.branches_widened as u64;
         self.statistics.detours = rewritten.detours as u64;
         (self.statistics.code_bytes_covered, self.statistics.code_bytes) = rewritten.coverage;

@@ -52,3 +52,10 @@ impl Selection {
         Filter::new(&self.only, &self.skip).map_err(Error)
     }
 }
+
+pub(super) fn boundary(text: &str) -> Result<u32, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|bytes: &u32| bytes.is_power_of_two() && *bytes <= 4096)
+        .ok_or("not a power of two up to 4096")
+}

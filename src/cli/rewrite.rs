@@ -38,6 +38,9 @@ pub(super) struct Args {
     passes: Vec<String>,
     #[command(flatten)]
     padding: Padding,
+    /// What align-functions aligns each function to: a power of two, up to 4096
+    #[arg(long, value_name = "BYTES", default_value_t = PassOptions::default().align_functions.boundary, value_parser = super::options::boundary)]
+    function_alignment: u32,
     #[command(flatten)]
     selection: Selection,
     /// Print what changed, and which functions were left alone and why
@@ -59,6 +62,7 @@ impl Args {
     fn pipeline(&self) -> Result<Pipeline> {
         let mut options = PassOptions::default();
         options.pad_short = self.padding.pass();
+        options.align_functions.boundary = self.function_alignment;
         let passes = self.passes.iter().filter_map(|name| pass_named(name, &options)).collect();
         Ok(Pipeline::new(passes, self.selection.filter()?))
     }
@@ -89,8 +93,11 @@ impl Args {
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     let padding = args.padding.pass();
-    let job =
-        Job { pipeline: args.pipeline()?, wanted: args.reports.wanted(&padding), drops_signature: args.drop_signature };
+    let job = Job {
+        pipeline: &args.pipeline()?,
+        wanted: args.reports.wanted(&padding),
+        drops_signature: args.drop_signature,
+    };
     let outputs = args.outputs()?;
     args.reports.check(args.inputs.iter().chain(&outputs))?;
     args.threads.start(&args.inputs)?;

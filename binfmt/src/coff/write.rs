@@ -51,6 +51,11 @@ fn write_form<Coff: CoffHeader>(object: &Object, image: &Image, symbol_pointer: 
             let at = pod::bytes_of(&entries[reloc.index as usize]).as_ptr().addr() - object.bytes.as_ptr().addr();
             store(&mut file, at, header.virtual_address.get(LE).wrapping_add(reloc.offset.0).into());
         }
+        if let Some(align) = changed.align {
+            let flags = header.characteristics.get(LE).0 & !pe::IMAGE_SCN_ALIGN_MASK;
+            let flags = flags | (align.ilog2() + 1) << pe::IMAGE_SCN_ALIGN_MASK.trailing_zeros();
+            store(&mut file, header_at(nth) + offset_of!(SectionHeader, characteristics), flags.into());
+        }
         if let Some(data) = &changed.data {
             let start = header.pointer_to_raw_data.get(LE) as usize;
             store(&mut file, header_at(nth) + offset_of!(SectionHeader, size_of_raw_data), data.len() as u64);

@@ -79,6 +79,10 @@ fn write_class<Elf: FileHeader<Endian = LittleEndian>>(
         let align = (object.sections[index].align as usize).min(FILE_ALIGN_LIMIT);
         out.resize(out.len().next_multiple_of(align), 0);
         class.store(&mut table, at, &[out.len() as u64, contents.len() as u64]);
+        if let Some(align) = image.sections[index].align {
+            // It follows the offset, the size and two indices.
+            class.store(&mut table, at + 2 * class.word + 8, &[align.into()]);
+        }
         out.extend_from_slice(&contents);
     }
     // NASM pads the file with zeros. Anything else is a payload, such as a kernel module's signature.

@@ -4,7 +4,7 @@ use super::filler::Filler;
 use super::place::{Placement, What, displacement};
 use crate::bytes::write_uint;
 use crate::lift::text::Text;
-use crate::model::{Object, SectionId, Side};
+use crate::model::{Object, SectionId};
 
 pub(super) fn section(object: &Object, id: SectionId, text: &Text, placement: &Placement) -> Vec<u8> {
     let (data, map) = (&object.section(id).data, &placement.map);
@@ -17,14 +17,16 @@ pub(super) fn section(object: &Object, id: SectionId, text: &Text, placement: &P
         let old = &data[item.at as usize..copied];
         match item.what {
             What::Fill { live, .. } => filler.write(&mut out, old, item.new as usize, live),
-            What::Insertion(bytes) | What::Appendix(bytes) => out.extend(bytes),
+            What::Insertion(bytes) | What::Appendix(bytes) | What::Trailer(bytes) => out.extend(bytes),
+            What::Wish(..) => filler.write(&mut out, old, item.new as usize, true),
+            What::Removal => {}
             What::Jump(_) => widen(&mut out, old),
         }
     }
     out.extend(&data[copied..]);
 
     for link in &placement.links {
-        let (start, end) = (map.byte(link.at).0 as usize, map.position(link.end(), Side::End).0 as usize);
+        let (start, end) = (map.byte(link.at).0 as usize, map.instruction_end(link.end()).0 as usize);
         let field = if end - start == link.len.into() {
             start + usize::from(link.field)..start + usize::from(link.field + link.size)
         } else {

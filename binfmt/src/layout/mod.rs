@@ -9,13 +9,14 @@ mod filler;
 mod own_returns;
 mod place;
 mod rigid;
+mod wishes;
 
 use std::collections::BTreeMap;
 
 use crate::Reason;
 use crate::lift::text::mark;
-use crate::lift::{Analysis, Function, Patch, Program};
-use crate::map::{Map, Maps};
+use crate::lift::{Analysis, Function, Patch, Program, Wish};
+use crate::map::{ChangeKind, Map, Maps};
 use crate::model::{Object, Place, Rigid, SectionId};
 pub(crate) use filler::dead_filler;
 use place::Placement;
@@ -36,7 +37,10 @@ impl Choice {
     pub fn new(functions: &[Function], obstacle: impl Fn(Place, &Patch) -> Option<Reason>) -> Self {
         let mut choice = Self::default();
         for (index, function) in functions.iter().enumerate().filter(|(_, function)| function.is_edited()) {
-            let merge = |(&place, patch): (&Place, &Patch)| match (obstacle(place, patch), choice.patches.get(&place)) {
+            let merge = |(&place, patch): (&Place, &Patch)| match (
+                patch.changes_code().then(|| obstacle(place, patch)).flatten(),
+                choice.patches.get(&place),
+            ) {
                 (Some(reason), _) => Err(reason),
                 (None, None) => Ok((place, patch.clone())),
                 (None, Some(other)) => Ok((place, other.merged(patch).ok_or(Reason::SharedCode)?)),
@@ -48,6 +52,19 @@ impl Choice {
         }
         choice
     }
+
+    pub fn refuses(&self, function: usize) -> bool {
+        self.refused.binary_search_by_key(&function, |&(index, _)| index).is_ok()
+    }
+}
+
+/// Whether a patch parts instructions that belong together, or takes out one that is needed.
+pub(crate) fn breaks_sequence(program: &Program, place: Place, patch: &Patch) -> bool {
+    let text = program.analysis().text(place.section);
+    let next = place.section.at(text.end_of(place.offset));
+    !patch.before.is_empty() && program.is_joined(place)
+        || patch.removed > 0 && !program.may_remove(place)
+        || !patch.after.is_empty() && !text.has(next.offset, mark::AFTER_STOP) && program.is_joined(next)
 }
 
 /// Chooses the edits that keep clear of the rigid ranges.
@@ -60,7 +77,10 @@ pub(crate) fn choose(program: &Program, functions: &[Function], rigid: &RigidRan
         };
         (rigid.holding(place))
             .or((!text.has(place.offset, mark::START)).then_some(Reason::UnprovedCode))
-            .or((!patch.before.is_empty() && program.is_within_epilog(place)).then_some(Reason::FixedSequence))
+            .or(breaks_sequence(program, place, patch).then_some(Reason::FixedSequence))
+            .or_else(|| {
+                (!patch.after.is_empty()).then(|| rigid.spanning(place.section.at(text.end_of(place.offset))))?
+            })
             .or_else(|| (!patch.own_return.is_empty()).then(own_return)?)
     })
 }
@@ -76,12 +96,40 @@ impl<'f> Layout<'f> {
         let patches: Vec<_> = patches.iter().map(|(&place, patch)| (place, patch)).collect();
         for patches in patches.chunk_by(|one, next| one.0.section == next.0.section) {
             let id = patches[0].0.section;
-            match Placement::solve(program.object, id, program.analysis().text(id), patches, rigid) {
+            match Placement::solve(program, id, patches, rigid) {
                 Ok(placement) => placements.push((id, placement)),
                 Err(found) => conflicts.extend(found),
             }
         }
         if conflicts.is_empty() { Ok(Self { placements }) } else { Err(conflicts) }
+    }
+
+    fn placement(&self, section: SectionId) -> Option<&Placement<'f>> {
+        self.placements.binary_search_by_key(&section, |&(id, _)| id).ok().map(|index| &self.placements[index].1)
+    }
+
+    /// Why a wish does not hold, if it does not.
+    pub fn unmet(&self, program: &Program, rigid: &RigidRanges, place: Place, wish: Wish) -> Option<Reason> {
+        let placement = self.placement(place.section)?;
+        let is_met = placement.align >= wish.boundary() && wishes::is_met(&placement.map, place.offset, wish);
+        (!is_met).then(|| wishes::obstacle(program, rigid, place, wish).unwrap_or(Reason::FixedSequence))
+    }
+
+    /// Whether the fill ahead of an instruction has changed its size.
+    pub fn has_moved(&self, place: Place) -> bool {
+        let items = self.placement(place.section).map_or(&[][..], |placement| &placement.items);
+        let earlier = items[..items.partition_point(|item| item.at <= place.offset)].iter().rev();
+        earlier
+            .take_while(|item| item.at + item.old >= place.offset)
+            .any(|item| item.kind() != ChangeKind::Resize && item.new != item.old)
+    }
+
+    /// The sections that need a higher alignment.
+    pub fn alignments(&self, object: &Object) -> impl Iterator<Item = (SectionId, u32)> {
+        self.placements
+            .iter()
+            .map(|(id, placement)| (*id, placement.align))
+            .filter(|&(id, align)| align > object.section(id).align)
     }
 
     pub fn maps(&self, object: &Object) -> Maps {
@@ -102,6 +150,7 @@ impl<'f> Layout<'f> {
 
     /// The new bytes of each section that changes, with the input's addends still in them.
     pub fn emit(&self, object: &Object, analysis: &Analysis) -> impl Iterator<Item = (SectionId, Vec<u8>)> {
-        self.placements.iter().map(|(id, placement)| (*id, emit::section(object, *id, analysis.text(*id), placement)))
+        let changed = self.placements.iter().filter(|(_, placement)| !placement.map.is_identity());
+        changed.map(|(id, placement)| (*id, emit::section(object, *id, analysis.text(*id), placement)))
     }
 }

@@ -40,7 +40,12 @@ pub(super) fn add<'f>(
             beyond += code.len() as u32;
         }
         if text.opaque_at(at - 1).is_some() && at < text.len() {
-            items.push(Item { at, old: 0, new: 0, what: What::Fill { modulus: align, live: false } });
+            items.push(Item {
+                at,
+                old: 0,
+                new: 0,
+                what: What::Fill { modulus: align, residue: at % align, live: false },
+            });
         }
     }
 }

@@ -6,13 +6,13 @@
 
 use std::ops::Range;
 
-use super::own_returns;
 use super::rigid::RigidRanges;
+use super::{own_returns, wishes};
 use crate::Reason;
-use crate::lift::Patch;
 use crate::lift::text::{Aligns, Fill, Link, Text};
+use crate::lift::{Patch, Program, Wish};
 use crate::map::{ChangeKind, Map};
-use crate::model::{Object, Place, Rigid, SECTION_LIMIT, SectionId, Side};
+use crate::model::{Place, Rigid, SECTION_LIMIT, SectionId, Side};
 
 const EXACT_ROUNDS: usize = 8;
 /// No short jump starts further than this from a byte that it spans.
@@ -28,19 +28,29 @@ pub(super) struct Item<'f> {
 
 #[derive(Clone, Copy)]
 pub(super) enum What<'f> {
-    Fill { modulus: u32, live: bool },
+    /// Its end goes to `residue`, modulo `modulus`.
+    Fill {
+        modulus: u32,
+        residue: u32,
+        live: bool,
+    },
+    Wish(Wish, ChangeKind),
+    Removal,
+    Trailer(&'f [u8]),
     Insertion(&'f [u8]),
     Appendix(&'f [u8]),
     Jump(Link),
 }
 
 impl Item<'_> {
-    fn kind(&self) -> ChangeKind {
+    pub fn kind(&self) -> ChangeKind {
         match self.what {
             What::Fill { .. } => ChangeKind::Fill,
             What::Insertion(_) => ChangeKind::Insertion,
             What::Appendix(_) => ChangeKind::Appendix,
-            What::Jump(_) => ChangeKind::Resize,
+            What::Wish(_, kind) => kind,
+            What::Trailer(_) => ChangeKind::Trailer,
+            What::Jump(_) | What::Removal => ChangeKind::Resize,
         }
     }
 
@@ -56,11 +66,13 @@ pub(super) struct Placement<'f> {
     pub items: Vec<Item<'f>>,
     pub links: Vec<Link>,
     pub map: Map,
+    /// What the section has to be aligned to.
+    pub align: u32,
 }
 
 /// The displacement that a reference needs.
 pub(super) fn displacement(map: &Map, link: &Link) -> i64 {
-    let end = map.position(link.end(), Side::End);
+    let end = map.instruction_end(link.end());
     let shift = match link.beyond {
         None => map.shift(link.target, Side::Start),
         Some(distance) => map.shift(link.target, Side::End) + i64::from(distance),
@@ -74,25 +86,38 @@ fn is_short(displacement: i64) -> bool {
 
 impl<'f> Placement<'f> {
     pub fn solve(
-        object: &Object,
+        program: &Program,
         id: SectionId,
-        text: &Text,
         patches: &[(Place, &'f Patch)],
         rigid: &RigidRanges,
     ) -> Result<Self, Vec<Rigid>> {
+        let (object, text) = (program.object, program.analysis().text(id));
         let is_edited = |range: &Range<u32>| {
             let first = patches.partition_point(|(place, _)| place.offset < range.start);
             patches.get(first).is_some_and(|(place, _)| place.offset < range.end)
         };
         let mut items =
             elastic_fills(text, |fill| rigid.overlapping(id, &fill.range).is_some() || is_edited(&fill.range));
-        items.extend(patches.iter().map(|&(place, patch)| Item {
-            at: place.offset,
-            old: 0,
-            new: patch.before.len() as u32,
-            what: What::Insertion(&patch.before),
-        }));
-        let (section, mut links) = (object.section(id), text.links.clone());
+        let (section, mut links, fills) = (object.section(id), text.links.clone(), items.len());
+        let mut align = section.align;
+        for &(place, patch) in patches {
+            for &wish in patch.wishes.iter().filter(|&&wish| wishes::obstacle(program, rigid, place, wish).is_none()) {
+                wishes::add(program, place, wish, &mut items, fills);
+                align = align.max(wish.boundary());
+            }
+            let at = place.offset;
+            let added = |at, bytes: &[u8], what| {
+                (!bytes.is_empty()).then_some(Item { at, old: 0, new: bytes.len() as u32, what })
+            };
+            items.extend(added(at, &patch.before, What::Insertion(&patch.before)));
+            items.extend((patch.removed > 0).then_some(Item {
+                at,
+                old: patch.removed.into(),
+                new: 0,
+                what: What::Removal,
+            }));
+            items.extend(added(text.end_of(at), &patch.after, What::Trailer(&patch.after)));
+        }
         let wanted = patches.iter().map(|&(place, patch)| (place.offset, patch.own_return.as_slice()));
         let wanted = wanted.filter(|(_, code)| !code.is_empty());
         own_returns::add((&section.data, section.align), text, wanted, &mut items, &mut links);
@@ -105,12 +130,10 @@ impl<'f> Placement<'f> {
         }));
         items.sort_by_key(|item| (item.at, item.kind()));
 
-        let mut placement = Self { items, links, map: Map::default() };
+        let mut placement = Self { items, links, align, map: Map::default() };
         for round in 1.. {
             placement.place();
-            if placement.map.growth()
-                > SECTION_LIMIT as i64 / 16 + 16 * i64::from(object.section(id).len()).min(1 << 25)
-            {
+            if placement.map.growth() > SECTION_LIMIT as i64 / 16 + (16 * i64::from(section.len())).min(1 << 29) {
                 return Err(vec![Rigid::whole(id, Reason::FieldOverflow)]);
             }
             if !placement.widen() {
@@ -128,14 +151,25 @@ impl<'f> Placement<'f> {
     }
 
     pub fn branches_widened(&self) -> usize {
-        self.items.iter().filter(|item| item.kind() == ChangeKind::Resize && item.new != item.old).count()
+        self.items.iter().filter(|item| matches!(item.what, What::Jump(_)) && item.new != item.old).count()
     }
 
     fn place(&mut self) {
         self.map = Map::default();
-        for item in &mut self.items {
-            if let What::Fill { modulus, .. } = item.what {
-                item.new = self.map.fill_size(item.old, modulus);
+        for index in 0..self.items.len() {
+            let Some((item, later)) = self.items[index..].split_first_mut() else { break };
+            let start = i64::from(item.at) + self.map.growth();
+            match item.what {
+                What::Fill { modulus, residue, .. }
+                    if (start + i64::from(item.old) - i64::from(residue)) % i64::from(modulus) == 0 =>
+                {
+                    item.new = item.old
+                }
+                What::Fill { modulus, residue, .. } => {
+                    item.new = (i64::from(residue) - start).rem_euclid(modulus.into()) as u32
+                }
+                What::Wish(wish, _) => item.new = wishes::size(wish, item.at, self.map.growth(), later),
+                _ => {}
             }
             self.map.push(item.kind(), item.at, item.old, item.new);
         }
@@ -157,7 +191,13 @@ impl<'f> Placement<'f> {
     fn widen_for_any_fill(&mut self) {
         let mut worst = Map::default();
         for item in &self.items {
-            let new = if let What::Fill { modulus, .. } = item.what { modulus - 1 } else { item.new };
+            let new = match item.what {
+                What::Fill { modulus, .. } => modulus - 1,
+                What::Wish(Wish::Align(boundary), _) => boundary - 1,
+                // The jump that ends it may grow.
+                What::Wish(Wish::Avoid { start, end, .. }, _) => end - start + 4,
+                _ => item.new,
+            };
             worst.push(item.kind(), item.at, item.old, new.max(item.old));
         }
         let items = &mut self.items;
@@ -193,7 +233,12 @@ fn elastic_fills<'f>(text: &Text, is_frozen: impl Fn(&Fill) -> bool) -> Vec<Item
         carried = if fill.aligns == Aligns::Unit && !is_inside && !is_frozen { 1 } else { carried.max(modulus) };
         if !is_frozen {
             let old = fill.range.len() as u32;
-            items.push(Item { at: fill.range.start, old, new: old, what: What::Fill { modulus, live: fill.live } });
+            items.push(Item {
+                at: fill.range.start,
+                old,
+                new: old,
+                what: What::Fill { modulus, residue: fill.range.end % modulus, live: fill.live },
+            });
         }
     }
     items.reverse();

@@ -45,6 +45,11 @@ impl RigidRanges {
             .map(|&(.., reason)| reason)
     }
 
+    /// The reason of a range that holds the bytes on both sides of a place.
+    pub fn spanning(&self, place: Place) -> Option<Reason> {
+        self.overlapping(place.section, &(place.offset..place.offset))
+    }
+
     pub fn holding(&self, place: Place) -> Option<Reason> {
         self.overlapping(place.section, &(place.offset..place.offset + 1))
     }

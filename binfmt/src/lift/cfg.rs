@@ -21,6 +21,7 @@ pub struct Block {
     instructions: Vec<Inst>,
     successors: Vec<BlockId>,
     landing_pad: Option<BlockId>,
+    predecessors: Vec<BlockId>,
 }
 
 impl Block {
@@ -38,18 +39,43 @@ impl Block {
     pub fn landing_pad(&self) -> Option<BlockId> {
         self.landing_pad
     }
+
+    /// The blocks that lead to it, by an exception too.
+    pub fn predecessors(&self) -> &[BlockId] {
+        &self.predecessors
+    }
+
+    pub(super) fn exits(&self) -> impl Iterator<Item = BlockId> {
+        self.successors.iter().copied().chain(self.landing_pad)
+    }
 }
 
 /// The blocks that control can reach from a function's entry, in the order of the code.
 #[derive(Debug)]
 pub struct Cfg {
     blocks: Vec<Block>,
+    entry: Option<BlockId>,
 }
 
 impl Cfg {
     /// The blocks.
     pub fn blocks(&self) -> &[Block] {
         &self.blocks
+    }
+
+    /// The identifier of each block.
+    pub fn ids(&self) -> impl Iterator<Item = BlockId> + use<> {
+        (0..self.blocks.len() as u32).map(BlockId)
+    }
+
+    /// One block.
+    pub fn block(&self, id: BlockId) -> &Block {
+        &self.blocks[id.index()]
+    }
+
+    /// The block that the function starts with. `None` if its first instruction cannot be decoded.
+    pub fn entry(&self) -> Option<BlockId> {
+        self.entry
     }
 
     /// The block that holds an instruction, and the instruction's position in it.
@@ -87,8 +113,14 @@ impl Cfg {
         let blocks = found.into_values().map(|(instructions, successors, pad)| {
             let mut successors: Vec<BlockId> = successors.into_iter().filter_map(block_at).collect();
             successors.dedup();
-            Block { instructions, successors, landing_pad: pad.and_then(block_at) }
+            Block { instructions, successors, landing_pad: pad.and_then(block_at), predecessors: Vec::new() }
         });
-        Self { blocks: blocks.collect() }
+        let mut cfg = Self { blocks: blocks.collect(), entry: block_at(function.entry()) };
+        for id in cfg.ids() {
+            for next in cfg.block(id).exits().collect::<BTreeSet<_>>() {
+                cfg.blocks[next.index()].predecessors.push(id);
+            }
+        }
+        cfg
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod describe;
 pub(super) mod edit;
+pub(super) mod patch;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -16,7 +17,7 @@ use super::cfg::Cfg;
 use super::decode::{Reader, Step, falls_through, is_call, is_nop};
 use super::extent::Extent;
 use crate::model::Place;
-use edit::Patch;
+use patch::Patch;
 
 /// One instruction of a function. Identifiers sort in the order of the code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +33,7 @@ pub struct InstId {
 enum Part {
     /// What is inserted ahead of it, and then the instruction.
     Main,
+    After,
     OwnReturn,
 }
 
@@ -136,6 +138,13 @@ impl<'p> Function<'p> {
             && !(object.is_elf() && self.names().any(|name| name == "_start"))
     }
 
+    /// The largest power of two that an instruction's address in the input is sure to be a multiple of.
+    pub fn known_alignment(&self, id: InstId) -> u32 {
+        let object = self.program.object;
+        let most = if object.is_linked() { 1 << 12 } else { object.section(id.place.section).align };
+        1 << (object.address(id.place) as u32 | most).trailing_zeros()
+    }
+
     /// Whether any edit has been applied.
     pub fn is_edited(&self) -> bool {
         !self.patches.is_empty()
@@ -143,7 +152,34 @@ impl<'p> Function<'p> {
 
     /// What control meets first on reaching `place`.
     fn head(&self, place: Place) -> InstId {
-        self.first_of(place, Part::Main)
+        let mut first = self.first_of(place, Part::Main);
+        while let Some(patch) =
+            self.patches.get(&first.place).filter(|patch| patch.removed > 0 && patch.before.is_empty())
+        {
+            if !patch.after.is_empty() {
+                return self.first_of(first.place, Part::After);
+            }
+            first = self.first_of(first.place.plus(patch.removed.into()), Part::Main);
+        }
+        first
+    }
+
+    fn is_removed(&self, place: Place) -> bool {
+        self.patches.get(&place).is_some_and(|patch| patch.removed > 0)
+    }
+
+    /// All the instructions that stand for one of the input's, in order.
+    fn instructions_at(&self, original: Inst) -> impl Iterator<Item = Inst> {
+        let added = move |part| {
+            let following = |inst: &Inst| {
+                let ahead = inst.id.ahead.0.checked_sub(inst.instruction.len() as u32).filter(|&ahead| ahead > 0)?;
+                self.instruction(InstId { ahead: Reverse(ahead), ..inst.id })
+            };
+            let first = Some(self.first_of(original.id.place, part)).filter(|first| first.ahead.0 > 0);
+            std::iter::successors(first.and_then(|first| self.instruction(first)), following)
+        };
+        let kept = Some(original).filter(|_| !self.is_removed(original.id.place));
+        added(Part::Main).chain(kept).chain(added(Part::After)).chain(added(Part::OwnReturn))
     }
 
     fn first_of(&self, place: Place, part: Part) -> InstId {
@@ -178,16 +214,27 @@ impl<'p> Function<'p> {
 
     /// The instruction that control falls through to, unless that is another function's entry.
     pub fn next(&self, inst: &Inst) -> Option<InstId> {
-        let length = inst.instruction.len() as u32;
-        if inst.id.ahead.0 > 0 {
-            let next = InstId { ahead: Reverse(inst.id.ahead.0.checked_sub(length)?), ..inst.id };
-            return falls_through(&inst.instruction).then_some(next);
+        let (id, length) = (inst.id, inst.instruction.len() as u32);
+        if !falls_through(&inst.instruction) {
+            return None;
         }
-        let next = inst.id.place.plus(length.into());
+        if id.ahead.0 > length || id.part == Part::Main && id.ahead.0 == length && !self.is_removed(id.place) {
+            return Some(InstId { ahead: Reverse(id.ahead.0 - length), ..id });
+        }
+        let appended = self.first_of(id.place, Part::After);
+        if id.part == Part::Main && appended.ahead.0 > 0 {
+            return Some(appended);
+        }
+        let length = if id.ahead.0 == 0 {
+            length
+        } else {
+            self.instruction(InstId::original(id.place))?.instruction.len() as u32
+        };
+        let next = id.place.plus(length.into());
         let ends_function =
             || self.program.declared.function_before(inst.id.place).is_some_and(|extent| extent.end == next.offset);
         let never_returns = is_call(&inst.instruction) && ends_function();
-        self.within(next).filter(|_| falls_through(&inst.instruction) && !never_returns)
+        self.within(next).filter(|_| !never_returns)
     }
 
     /// Where a jump leads within this function. A tail call leads nowhere, and a jump through a table to many places.
@@ -219,7 +266,10 @@ impl<'p> Function<'p> {
     /// Whether control may arrive at an instruction from outside this function's own flow.
     pub(super) fn is_entered(&self, id: InstId) -> bool {
         let text = self.program.analysis().text(id.place.section);
-        id == self.head(id.place) && text.has(id.place.offset, super::text::mark::TARGET)
+        // A target that is deleted hands its part on.
+        let deleted = self.patches.range(..id.place).rev().map(|(&place, _)| place);
+        let mut places = [id.place].into_iter().chain(deleted).take_while(|&place| self.head(place) == id);
+        places.any(|place| text.has(place.offset, super::text::mark::TARGET))
     }
 
     /// Whether a NOP is there for alignment, so that it may go when the code ahead of it moves.

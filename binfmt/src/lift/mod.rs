@@ -8,11 +8,14 @@ mod analysis;
 mod cfg;
 mod code;
 pub(crate) mod decode;
+mod dominators;
 mod epilog;
 mod extent;
 mod function;
 mod gaps;
+mod liveness;
 mod pointers;
+mod seams;
 mod survey;
 mod sweep;
 mod tables;
@@ -24,11 +27,14 @@ use std::sync::OnceLock;
 
 pub(crate) use analysis::Analysis;
 pub use cfg::{Block, BlockId, Cfg};
+pub use code::Encoded;
+pub use dominators::{Dominators, Loop};
 use extent::{Extent, Regions};
 pub use function::describe::{References, Storage, Unanalysed};
 pub use function::edit::Edit;
-pub(crate) use function::edit::Patch;
+pub(crate) use function::patch::{Patch, Wish};
 pub use function::{Function, Inst, InstId};
+pub use liveness::{Live, Liveness};
 
 use crate::error::Result;
 use crate::metadata::{self, Frame};
@@ -103,6 +109,7 @@ pub struct Program<'o> {
     is_complete: bool,
     is_hot_patchable: OnceLock<bool>,
     imports: OnceLock<function::describe::imports::Imports>,
+    patch_sites: OnceLock<Vec<Place>>,
     analysis: OnceLock<Analysis>,
 }
 
@@ -119,6 +126,7 @@ impl<'o> Program<'o> {
             declared,
             is_hot_patchable: OnceLock::new(),
             imports: OnceLock::new(),
+            patch_sites: OnceLock::new(),
             analysis: OnceLock::new(),
         })
     }

@@ -121,6 +121,11 @@ impl Text {
         covered.into_iter().find(|&at| !self.has(at, mark::BODY))
     }
 
+    /// Where the proved instruction at `offset` ends.
+    pub fn end_of(&self, offset: u32) -> u32 {
+        (offset + 1..).find(|&at| !self.has(at, mark::BODY)).unwrap_or(offset)
+    }
+
     pub fn region_around(&self, offset: u32) -> Range<u32> {
         self.regions.around(offset, self.len())
     }

@@ -266,11 +266,7 @@ pub(super) fn describe(scan: &mut Scan) -> Result<()> {
         }
         let start_point = Point::start(start);
         scan.length(host, fde.length_field.clone(), Form::Fixed, start_point, start_point.range_end(fde.length));
-        if !(table_understood
-            && fde.cie.understood
-            && !fde.cie.is_signal_frame
-            && describe_rules(scan, host, fde, end)?)
-        {
+        if !(table_understood && fde.cie.understood && !fde.cie.is_signal_frame && describe_rules(scan, host, fde)?) {
             scan.pin(start.section, start.offset..end, Reason::UnwindInfo);
         }
         Ok(())
@@ -278,7 +274,7 @@ pub(super) fn describe(scan: &mut Scan) -> Result<()> {
 }
 
 /// Records each advance of an FDE's program. False if the program cannot be followed.
-fn describe_rules(scan: &mut Scan, host: SectionId, fde: Fde, end: u32) -> Result<bool> {
+fn describe_rules(scan: &mut Scan, host: SectionId, fde: Fde) -> Result<bool> {
     let (Some(start), mut program) = (fde.start, fde.program) else { return Ok(true) };
     let mut point = Point::start(start);
     let mut padding = program.offset();
@@ -309,7 +305,8 @@ fn describe_rules(scan: &mut Scan, host: SectionId, fde: Fde, end: u32) -> Resul
                 return Ok(false);
             }
         }
-        let next = point.advance(advance, end);
+        // A rule takes effect as an instruction ends, so it covers any fill that comes behind that.
+        let next = point.range_end(advance);
         scan.length(host, at..program.offset(), Form::CfaAdvance, point, next);
         (point, padding) = (next, program.offset());
     }

@@ -40,6 +40,8 @@ pub(crate) struct Frame {
     pub continues: bool,
     /// On Win64, the offset from which on a frame stands, so that an epilog has to be recognisable.
     pub framed_from: Option<u32>,
+    /// On Win64, where the prolog ends. Elsewhere zero.
+    pub prolog_end: u32,
     /// The calls that unwind to a landing pad.
     pub call_sites: Vec<(Range<u32>, Place)>,
 }
@@ -65,6 +67,7 @@ impl Frame {
             end_field,
             continues: false,
             framed_from: None,
+            prolog_end: 0,
             call_sites: Vec::new(),
         }
     }

@@ -133,6 +133,7 @@ impl Entry {
                 || self.ancestors(object).any(|info| info.handler.is_some()),
             continues,
             framed_from: first_step.map(|step| self.start.offset + u32::from(step)),
+            prolog_end: self.start.offset + info.map_or(0, |info| info.prolog_size.into()),
             call_sites: call_sites.transpose()?.unwrap_or_default(),
             ..Frame::new(self.start, self.end, self.field, (self.field.plus(4), 4))
         })
@@ -179,6 +180,12 @@ pub(super) fn describe(scan: &mut Scan) -> Result<()> {
             let behind_first = Point::end(entry.start.section.at((end + 1).saturating_sub(distance.into())));
             let range_end = Point::end(entry.start.section.at(end));
             scan.shared_length(host, field..field + 2, Form::EpilogOffset, behind_first, range_end);
+        }
+        if info.lists_epilogs && end > 0 {
+            // One epilog may be said to be last. A field of no bytes cannot grow, so nothing can come behind that one.
+            let (last, range_end) =
+                (Point::start(entry.start.section.at(end - 1)), Point::end(entry.start.section.at(end)));
+            scan.length(host, info.at.offset..info.at.offset, Form::Fixed, last, range_end);
         }
         if !info.handler.map_or(Ok(true), |field| handler::describe(scan, field, entry.start, end))? {
             scan.pin_function(entry.start, end, Reason::UnwindInfo);

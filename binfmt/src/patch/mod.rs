@@ -12,7 +12,7 @@ mod stub;
 use crate::Reason;
 use crate::error::Result;
 use crate::image::Image;
-use crate::layout::{Choice, RigidRanges};
+use crate::layout::{self, Choice, RigidRanges};
 use crate::lift::text::mark;
 use crate::lift::{Function, Program};
 use crate::loaded::Loaded;
@@ -30,18 +30,29 @@ impl<'p> Patched<'p> {
     pub fn plan(program: &'p Program, loaded: &'p Loaded, functions: &[Function]) -> Result<Self> {
         let (object, analysis) = (program.object, program.analysis());
         let rigid = RigidRanges::exact(&analysis.rigid);
-        let mut choice = Choice::new(functions, |place, _| {
+        let mut choice = Choice::new(functions, |place, patch| {
             let is_proved = analysis.text(place.section).has(place.offset, mark::START);
-            loaded.obstacle.or(rigid.holding(place)).or((!is_proved).then_some(Reason::UnprovedCode))
+            // A delay within an epilog goes elsewhere.
+            let breaks_sequence = || patch.delay.is_none() && layout::breaks_sequence(program, place, patch);
+            loaded
+                .obstacle
+                .or(rigid.holding(place))
+                .or((!is_proved).then_some(Reason::UnprovedCode))
+                .or(breaks_sequence().then_some(Reason::FixedSequence))
         });
         let debug = if choice.patches.is_empty() { Description::default() } else { metadata::describe_debug(object)? };
         let mut planner = Planner::new(program, loaded, rigid, &debug);
 
         // Fill goes first to the function that it follows.
-        let is_refused = |index: &usize| choice.refused.binary_search_by_key(index, |&(index, _)| index).is_ok();
         let mut waiting: Vec<_> =
-            (0..functions.len()).filter(|index| functions[*index].is_edited() && !is_refused(index)).collect();
-        let sites = |index: usize| functions[index].patches.keys().map(|place| (*place, &choice.patches[place]));
+            (0..functions.len()).filter(|&index| functions[index].is_edited() && !choice.refuses(index)).collect();
+        let sites = |index: usize| {
+            functions[index]
+                .patches
+                .keys()
+                .map(|place| (*place, &choice.patches[place]))
+                .filter(|(_, patch)| patch.changes_code())
+        };
         waiting.retain(|&index| planner.place(sites(index), false).is_err());
         let refused: Vec<_> =
             waiting.into_iter().filter_map(|index| Some((index, planner.place(sites(index), true).err()?))).collect();

@@ -17,7 +17,7 @@ use crate::metadata::state::State;
 use crate::model::{Dwarf, Place, Role, SectionId, Side};
 
 /// The most instructions from an edit to its return, and the most that a detour takes from ahead of an edit.
-const TAIL_LIMIT: usize = 12;
+const TAIL_LIMIT: usize = 80;
 const LEAD_LIMIT: usize = 4;
 const INT3: u8 = 0xcc;
 
@@ -36,7 +36,9 @@ struct Site<'s> {
     id: SectionId,
     /// It may end in a trap behind the return.
     tail: Vec<Original<'s>>,
+    /// The first edit, and all those of the tail.
     patch: &'s Patch,
+    patches: &'s [(Place, &'s Patch)],
 }
 
 impl Site<'_> {
@@ -46,6 +48,17 @@ impl Site<'_> {
 
     fn return_index(&self) -> usize {
         self.tail.iter().position(|original| original.instruction.flow_control() == FlowControl::Return).unwrap_or(0)
+    }
+
+    /// The tail from some instruction on, with its edits, less any delay at its start if `is_delayed`.
+    fn code(&self, from: usize, is_delayed: bool) -> Code {
+        self.tail[from..].iter().fold(Code::default(), |code, original| {
+            let Some((_, patch)) = self.patches.iter().find(|(place, _)| place.offset == original.at) else {
+                return code.moved(&[*original]);
+            };
+            let code = if is_delayed && original.at == self.tail[0].at { code } else { code.bytes(&patch.before) };
+            if patch.removed > 0 { code } else { code.moved(&[*original]) }.bytes(&patch.after)
+        })
     }
 
     /// The NOPs that are still needed behind so many added jumps.
@@ -60,6 +73,8 @@ struct Stub<'s> {
     /// An instruction each.
     lead: Vec<Code>,
     tail: &'s [Original<'s>],
+    /// The tail, with its edits.
+    ending: Code,
     states: [State; 2],
 }
 
@@ -85,8 +100,14 @@ impl<'p> Planner<'p> {
         let edits: Vec<_> = edits.filter(|(place, _)| !self.has_placed(*place)).collect();
         let mut reason = Reason::NoRoom;
         let outcome = self.attempt(|planner| {
-            let sites: Option<Vec<_>> = edits.iter().map(|&(place, patch)| planner.site(place, patch)).collect();
-            let mut sites = sites?;
+            let (mut sites, mut rest) = (Vec::new(), edits.as_slice());
+            while let Some(&(place, patch)) = rest.first() {
+                // The edits up to the end of the block are made in one go.
+                let mut site = planner.site(place, patch)?;
+                let (within, later) = rest.split_at(rest.partition_point(|&(other, _)| other < site.id.at(site.end())));
+                (site.patches, rest) = (within, later);
+                sites.push(site);
+            }
             sites.retain(|site| planner.grow(site).is_none());
             if sites.iter().any(|site| planner.may_be_copied(site)) {
                 reason = Reason::ReadAsData;
@@ -131,7 +152,7 @@ impl<'p> Planner<'p> {
     {
         let mut tail = vec![self.decode(place)?];
         while let last = tail[tail.len() - 1]
-            && last.instruction.flow_control() != FlowControl::Return
+            && !matches!(last.instruction.flow_control(), FlowControl::Return | FlowControl::IndirectBranch)
         {
             let goes_on = last.instruction.flow_control() == FlowControl::Next && tail.len() < TAIL_LIMIT;
             tail.push(self.decode(place.section.at(last.end())).filter(|_| goes_on)?);
@@ -141,7 +162,7 @@ impl<'p> Planner<'p> {
             trap.bytes == [INT3] && !self.text(place.section).has(end, mark::AFTER_STOP | mark::TARGET)
         };
         tail.extend(self.decode(place.section.at(end)).filter(is_trap));
-        Some(Site { id: place.section, tail, patch })
+        Some(Site { id: place.section, tail, patch, patches: &[] })
     }
 
     /// Code that takes the address of a function's end may copy the function, and a jump out of it would then go astray.
@@ -173,21 +194,28 @@ impl<'p> Planner<'p> {
             && self.room.is_untouched(start, end)
     }
 
-    /// Puts the new bytes ahead of the tail, which moves into the fill.
+    /// Writes the edited tail in its old place, and on into the fill.
     fn grow(&mut self, site: &Site) -> Option<()> {
-        let (start, size) = (site.id.at(site.tail[0].at), site.patch.before.len() as u32);
-        let is_free = !self.program.is_within_epilog(start) && site.tail.iter().all(|original| self.may_move(original));
-        (self.room.free_at(site.id.at(site.end())) >= size && is_free && self.may_overwrite(site.id, &site.tail))
-            .then_some(())?;
-        self.room.state(start, start.offset..site.end() + size)?;
-        let bytes =
-            Code::default().bytes(&site.patch.before).moved(&site.tail).at(self.program.object.address(start))?;
-        self.room.overwrite(start, site.end(), bytes);
+        let (start, code) = (site.id.at(site.tail[0].at), site.code(0, false));
+        let end = site.end().max(start.offset + code.len());
+        let is_free = site.patch.before.is_empty() || !self.program.is_within_epilog(start);
+        let is_in_place = site.patch.before.is_empty() && site.patch.removed == 0 && site.tail.len() == 1;
+        (self.room.free_at(site.id.at(site.end())) >= end - site.end()
+            && is_free
+            && (is_in_place || site.tail.iter().all(|original| self.may_move(original)))
+            && self.may_overwrite(site.id, &site.tail))
+        .then_some(())?;
+        self.room.state(start, start.offset..end)?;
+        self.room.overwrite(start, site.end(), code.at(self.program.object.address(start))?);
         Some(())
     }
 
     fn detour(&mut self, site: &Site) -> Option<()> {
-        let ways = &site.patch.delay.as_ref()?.from;
+        let returns = site.tail.iter().any(|original| original.instruction.flow_control() == FlowControl::Return);
+        let is_only_delayed = site.patches[1..].iter().all(|(_, patch)| patch.before.is_empty() && patch.removed == 0);
+        let ways = &site.patch.delay.as_ref().filter(|_| returns && is_only_delayed && site.patch.removed == 0)?.from;
+        // A way round would leave the old tail without its other edits.
+        let ways = if site.patches.iter().all(|(_, patch)| patch.after.is_empty()) { &ways[..] } else { &[] };
         let each_way = |planner: &mut Self, lead: fn(&mut Self, &Site, Place) -> Option<()>| {
             planner.attempt(|planner| {
                 ways.iter().try_for_each(|&way| lead(planner, site, way)).filter(|()| !ways.is_empty())
@@ -216,7 +244,7 @@ impl<'p> Planner<'p> {
             .all(|original| {
                 self.may_move(original) && (original.bytes == [INT3] || !self.may_be_caught(site.id, original))
             })
-            .then(|| Stub { lead: Vec::new(), tail, states })
+            .then(|| Stub { lead: Vec::new(), ending: site.code(from, true), tail, states })
     }
 
     /// `endbr` marks its own address as a target.
@@ -261,10 +289,9 @@ impl<'p> Planner<'p> {
     /// Places a stub from `lead` on. If no hole takes it whole, its first instruction goes by itself and jumps to the rest.
     fn lay(&mut self, site: &Site, stub: &Stub, lead: &[Code], need: &Need, jumps: u32) -> Option<u64> {
         if lead.is_empty() && stub.tail[0].instruction.flow_control() == FlowControl::Return {
-            let ret: Vec<u8> = stub.tail.iter().flat_map(|original| original.bytes).copied().collect();
-            return self.room.sled(site.nops(jumps), &ret, need);
+            return self.room.sled(site.nops(jumps), &stub.ending.at(0)?, need);
         }
-        let whole = lead.iter().fold(Code::default(), Code::then).nops(site.nops(jumps)).moved(stub.tail);
+        let whole = lead.iter().fold(Code::default(), Code::then).nops(site.nops(jumps)).then(&stub.ending);
         self.room.add(&whole, need).map(|(address, _)| address).or_else(|| {
             let (first, rest) = lead.split_first().filter(|_| !need.may_annex)?;
             let rest = self.lay(site, stub, rest, &need.anywhere(), jumps + 1)?;

@@ -77,9 +77,20 @@ pub(super) fn compare<'p>(
             let instruction = walk.old.decode();
             let patch = insertions.next_if(|(place, _)| place.offset == at).map(|(_, patch)| patch);
             if let Some(patch) = patch.filter(|patch| !patch.before.is_empty()) {
-                found.starts.extend(walk.insertion(&patch.before, &instruction)?.map(|start| (at, start)));
+                // Fill that was wished for may come between the start and the insertion.
+                let start = walk
+                    .insertion(&patch.before, &instruction)?
+                    .filter(|_| patch.wishes.is_empty() && patch.removed == 0);
+                found.starts.extend(start.map(|start| (at, start)));
             }
-            walk.instruction(&instruction)?;
+            if patch.is_some_and(|patch| patch.removed > 0) && !walk.old.is_filler(&instruction) {
+                walk.advance(instruction.len() as u32, 0, false)?;
+            } else {
+                walk.instruction(&instruction)?;
+            }
+            if let Some(patch) = patch.filter(|patch| !patch.after.is_empty()) {
+                walk.trailer(&patch.after)?;
+            }
         }
         if pair.old.is_win64() && text.regions.holding(walk.old.at).is_none_or(|region| region.start == walk.old.at) {
             walk.own_returns()?;
@@ -253,6 +264,27 @@ impl Walk<'_, '_> {
             self.advance(0, bytes.len() as u32 - lead, false)?;
         }
         Ok(Some(start))
+    }
+
+    /// Finds what was declared to follow the last instruction, and makes it part of that.
+    fn trailer(&mut self, bytes: &[u8]) -> Verdict {
+        if self.old.matched != self.old.at {
+            let mut added = Decoder::new(self.object.bitness, bytes, DecoderOptions::NONE).into_iter();
+            return if added.all(|added| is_nop(&added)) {
+                Ok(())
+            } else {
+                self.insertion(bytes, &Instruction::default()).map(drop)
+            };
+        }
+        require!(
+            self.new.section.data[self.new.at as usize..].starts_with(bytes),
+            "{}: what was to come ahead of this is missing",
+            self.place()
+        );
+        self.new.at += bytes.len() as u32;
+        self.new.matched = self.new.at;
+        self.segments.last_mut().into_iter().for_each(|last| last.new.end = self.new.at);
+        Ok(())
     }
 
     fn instruction(&mut self, old: &Instruction) -> Verdict {

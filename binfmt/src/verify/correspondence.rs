@@ -99,7 +99,11 @@ impl Correspondence<'_> {
     /// Whether the two offsets end the same thing.
     pub fn is_same_end(&self, old: i64, new: i64) -> bool {
         match self.find(old) {
-            Found::InRun { old: run, new: new_run, .. } if old == run.start.into() => new == new_run.start.into(),
+            Found::InRun { old: run, new: new_run, .. } if old == run.start.into() => {
+                // A trap behind a return is part of it.
+                let has_trap = !new_run.is_empty() && self.new[new_run.start as usize] == 0xcc;
+                new == new_run.start.into() || has_trap && new == i64::from(new_run.start) + 1
+            }
             _ => self.is_near(old, new),
         }
     }

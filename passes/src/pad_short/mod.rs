@@ -7,6 +7,8 @@ mod site;
 mod stack;
 mod walk;
 
+use std::collections::BTreeSet;
+
 use iced_x86::Mnemonic;
 use padfn_binfmt::{Edit, Function, InstId};
 use padfn_sim::Model;
@@ -64,6 +66,23 @@ impl PadShort {
     pub fn short_returns(&self, function: &Function) -> Vec<ShortReturn> {
         let model = Model::atom();
         site::choose(self, model, function, &walk::early_loads(self, model, function))
+    }
+
+    /// The NOPs that stand where this pass would put them, in the order of the code.
+    pub(crate) fn padding(&self, function: &Function) -> BTreeSet<InstId> {
+        let paths = walk::early_loads(self, Model::atom(), function);
+        let sites = paths
+            .iter()
+            .filter_map(|path| Some(&path.instructions[..site::position(self, function, &path.instructions)?]));
+        // The first NOP at an entry that can be hot-patched has two bytes.
+        let is_padding = |&id: &InstId| {
+            let longest = if id == function.entry() { 2 } else { 1 };
+            function
+                .instruction(id)
+                .is_some_and(|inst| inst.decoded().mnemonic() == Mnemonic::Nop && inst.decoded().len() <= longest)
+                && !function.is_alignment(id)
+        };
+        sites.flat_map(|ahead| ahead.iter().rev().copied().take_while(is_padding)).collect()
     }
 
     fn is_nop(&self, inst: &padfn_binfmt::Inst) -> bool {

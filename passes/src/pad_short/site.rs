@@ -42,7 +42,7 @@ pub(super) fn choose(pass: &PadShort, model: &Model, function: &Function, paths:
 
 /// The position of the instruction that the NOPs go ahead of: the last, unless that is within a Win64 epilog. LLVM pads no
 /// function that has one.
-fn position(pass: &PadShort, function: &Function, path: &[InstId]) -> Option<usize> {
+pub(super) fn position(pass: &PadShort, function: &Function, path: &[InstId]) -> Option<usize> {
     let last = path.len() - 1;
     let is_jumped_to = || {
         let previous = last.checked_sub(1).and_then(|previous| function.instruction(path[previous]));

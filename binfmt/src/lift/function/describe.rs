@@ -59,9 +59,7 @@ impl<'p> Function<'p> {
                 at += 1;
                 continue;
             };
-            let inserted = |id: InstId| self.instruction(Some(id).filter(|&id| id != inst.id)?);
-            listing.extend(std::iter::successors(inserted(self.head(place)), |inst| inserted(self.next(inst)?)));
-            listing.push(inst);
+            listing.extend(self.instructions_at(inst));
             let is_filler = inst.is_nop() || inst.instruction.code() == iced_x86::Code::Int3;
             if self.extent.sized || !is_filler || text.has(at, mark::START) {
                 last_proved = listing.len();

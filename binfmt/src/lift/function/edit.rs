@@ -1,16 +1,25 @@
 //! The changes that passes ask for, and how a function keeps them.
 
+use std::cmp::Reverse;
+
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
-use super::{Function, InstId, Part};
+use super::patch::{Delay, Patch, Wish};
+use super::{Function, InstId};
 use crate::bytes::usizes;
 use crate::error::{Error, Result};
-use crate::lift::decode::is_direct_branch;
+use crate::lift::decode::{is_call, is_direct_branch};
+use crate::lift::text::mark;
 use crate::model::Place;
 
-pub(crate) const NOP: u8 = 0x90;
+const NOP: u8 = 0x90;
+/// No section of an object is aligned to more than a page.
+const BOUNDARY_LIMIT: u32 = 1 << 12;
 
 /// A change that a pass asks for.
+///
+/// New bytes have to be whole instructions that refer to no address and that fall through or trap. padfn keeps addresses
+/// and metadata true. That the new instructions do the right thing, and leave the stack pointer alone, is up to the pass.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Edit {
@@ -18,8 +27,43 @@ pub enum Edit {
     Insert {
         /// The other instruction.
         before: InstId,
-        /// Whole instructions that refer to no address of code and fall through.
+        /// The new instructions.
         bytes: Vec<u8>,
+    },
+    /// Puts instructions behind another, which is no call. Jumps to the next instruction pass them by.
+    Append {
+        /// The other instruction.
+        after: InstId,
+        /// The new instructions.
+        bytes: Vec<u8>,
+    },
+    /// Puts instructions in place of one that falls through, refers to no address and leaves the stack pointer alone.
+    Replace {
+        /// The old instruction.
+        id: InstId,
+        /// The new instructions.
+        bytes: Vec<u8>,
+    },
+    /// Takes such an instruction out.
+    Delete {
+        /// The instruction.
+        id: InstId,
+    },
+    /// Asks that an instruction start on a boundary. If layout cannot do it, it says so and makes the other edits.
+    Align {
+        /// The instruction.
+        id: InstId,
+        /// A power of two, up to 4096.
+        boundary: u32,
+    },
+    /// Asks in the same way that some instructions neither cross a boundary nor end on one.
+    AvoidBoundary {
+        /// The first of them.
+        first: InstId,
+        /// The last, which follows in the same section.
+        last: InstId,
+        /// A power of two, up to 4096.
+        boundary: u32,
     },
     /// Holds an instruction back with one-byte NOPs. Where they cannot stand ahead of it, as in a Win64 epilog or in a
     /// linked file, the ways that matter are led through NOPs elsewhere.
@@ -38,52 +82,14 @@ pub enum Edit {
 impl Edit {
     fn id(&self) -> InstId {
         match self {
-            Self::Insert { before, .. } | Self::Delay { before, .. } => *before,
+            Self::Insert { before: id, .. }
+            | Self::Append { after: id, .. }
+            | Self::Replace { id, .. }
+            | Self::Delete { id }
+            | Self::Align { id, .. }
+            | Self::AvoidBoundary { first: id, .. }
+            | Self::Delay { before: id, .. } => *id,
         }
-    }
-}
-
-/// All that is to change at one instruction of the input.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Patch {
-    pub before: Vec<u8>,
-    /// Set if `before` is there only to take time.
-    pub delay: Option<Delay>,
-    /// For a jump to a return: where it goes instead, NOPs and a copy of that return.
-    pub own_return: Vec<u8>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Delay {
-    pub from: Vec<Place>,
-    pub nops_per_jump: u32,
-}
-
-impl Patch {
-    pub(super) fn part(&self, part: Part) -> &[u8] {
-        match part {
-            Part::Main => &self.before,
-            Part::OwnReturn => &self.own_return,
-        }
-    }
-
-    /// The patch that serves two functions which share an instruction. A longer insertion holds a shorter one.
-    pub fn merged(&self, other: &Self) -> Option<Self> {
-        let longer = |one: &Vec<u8>, other: &Vec<u8>| {
-            let (short, long) = if one.len() < other.len() { (one, other) } else { (other, one) };
-            (long.starts_with(short) || long.ends_with(short)).then(|| long.clone())
-        };
-        let delay = self.delay.clone().zip(other.delay.as_ref()).map(|(mut delay, other)| {
-            let is_entered = delay.from.is_empty() || other.from.is_empty();
-            delay.from.extend(&other.from);
-            delay.from.retain(|_| !is_entered);
-            delay
-        });
-        Some(Self {
-            before: longer(&self.before, &other.before)?,
-            delay,
-            own_return: longer(&self.own_return, &other.own_return)?,
-        })
     }
 }
 
@@ -94,13 +100,22 @@ impl Function<'_> {
             return Err(Error::InvalidEdit(format!("{stranger:?} is no instruction of this function")));
         }
         // An identifier counts back from the end of its part, so it outlasts an insertion further ahead.
-        edits.sort_by_key(Edit::id);
+        edits.sort_by_key(|edit| (edit.id(), matches!(edit, Edit::Replace { .. } | Edit::Delete { .. })));
         for edit in edits {
             match edit {
                 Edit::Insert { before, bytes } => {
                     self.check_plain(&bytes)?;
                     self.insert(before, bytes).delay = None;
                 }
+                Edit::Append { after, bytes } => self.append(after, bytes)?,
+                Edit::Replace { id, bytes } => {
+                    self.check_plain(&bytes)?;
+                    self.insert(id, bytes).delay = None;
+                    self.delete(id)?;
+                }
+                Edit::Delete { id } => self.delete(id)?,
+                Edit::Align { id, boundary } => self.wish(id.place, Wish::Align(boundary))?,
+                Edit::AvoidBoundary { first, last, boundary } => self.avoid(first, last, boundary)?,
                 Edit::Delay { before, nops, from, nops_per_jump } => self.delay(before, nops, &from, nops_per_jump)?,
             }
             self.cfg.take();
@@ -129,13 +144,69 @@ impl Function<'_> {
 
     fn insert(&mut self, before: InstId, bytes: Vec<u8>) -> &mut Patch {
         let patch = self.patches.entry(before.place).or_default();
-        let part = match before.part {
-            Part::Main => &mut patch.before,
-            Part::OwnReturn => &mut patch.own_return,
-        };
-        let at = part.len() - before.ahead.0 as usize;
+        let part = patch.part_mut(before.part);
+        let at = part.len().saturating_sub(before.ahead.0 as usize);
         part.splice(at..at, bytes);
         patch
+    }
+
+    fn length(&self, id: InstId) -> Result<usize> {
+        let inst = self.instruction(id).ok_or_else(|| Error::InvalidEdit(format!("{id:?} has been deleted")))?;
+        Ok(inst.instruction.len())
+    }
+
+    fn append(&mut self, after: InstId, bytes: Vec<u8>) -> Result<()> {
+        self.check_plain(&bytes)?;
+        if self.instruction(after).is_some_and(|inst| is_call(&inst.instruction)) {
+            return Err(Error::InvalidEdit(
+                "nothing can be appended to a call: insert ahead of the next instruction".into(),
+            ));
+        }
+        if after.ahead.0 == 0 {
+            self.patches.entry(after.place).or_default().after.splice(..0, bytes);
+            return Ok(());
+        }
+        // What is appended to an added instruction stands ahead of the next, at the same distance from the part's end.
+        let ahead = Reverse(after.ahead.0 - self.length(after)? as u32);
+        self.insert(InstId { ahead, ..after }, bytes);
+        Ok(())
+    }
+
+    fn delete(&mut self, id: InstId) -> Result<()> {
+        let length = self.length(id)?;
+        let patch = self.patches.entry(id.place).or_default();
+        if id.ahead.0 == 0 {
+            patch.removed = length as u8;
+            return Ok(());
+        }
+        let part = patch.part_mut(id.part);
+        let at = part.len() - id.ahead.0 as usize;
+        part.drain(at..at + length);
+        if !patch.changes_code() && patch.wishes.is_empty() {
+            self.patches.remove(&id.place);
+        }
+        Ok(())
+    }
+
+    fn wish(&mut self, place: Place, wish: Wish) -> Result<()> {
+        if !wish.boundary().is_power_of_two() || wish.boundary() > BOUNDARY_LIMIT {
+            return Err(Error::InvalidEdit(format!(
+                "the boundary {} is no power of two up to {BOUNDARY_LIMIT}",
+                wish.boundary()
+            )));
+        }
+        self.patches.entry(place).or_default().wishes.push(wish);
+        Ok(())
+    }
+
+    fn avoid(&mut self, first: InstId, last: InstId, boundary: u32) -> Result<()> {
+        if !self.has_instruction(last) || last < first || last.place.section != first.place.section {
+            return Err(Error::InvalidEdit(format!("{last:?} does not follow {first:?}")));
+        }
+        // Added code has no place of its own that fill could go ahead of.
+        let Some(last) = self.instruction(last).filter(|_| last.ahead.0 == 0) else { return Ok(()) };
+        let (start, end) = (first.place, last.id.place.offset + last.instruction.len() as u32);
+        self.wish(self.program.fill_site(start).unwrap_or(start), Wish::Avoid { start: start.offset, end, boundary })
     }
 
     fn delay(&mut self, before: InstId, nops: u32, from: &[InstId], nops_per_jump: u32) -> Result<()> {
@@ -150,7 +221,7 @@ impl Function<'_> {
         if before == self.entry() && is_wide(before) && self.program.is_hot_patchable() {
             bytes.insert(0, 0x66);
         }
-        let is_first = !self.patches.contains_key(&before.place);
+        let is_first = self.patches.get(&before.place).is_none_or(|patch| patch.before.is_empty());
         let from = from.iter().map(|id| id.place).collect();
         self.insert(before, bytes).delay = is_first.then_some(Delay { from, nops_per_jump });
         Ok(())
@@ -170,5 +241,15 @@ impl Function<'_> {
     /// Whether an instruction may be parted from the one ahead of it. Those of a Win64 epilog may not.
     pub fn may_insert_before(&self, id: InstId) -> bool {
         id != InstId::original(id.place) || !self.program.is_within_epilog(id.place)
+    }
+
+    /// Whether an instruction is known to be one, so that it can be edited. Bytes that nothing is seen to reach may be data.
+    pub fn is_proved(&self, id: InstId) -> bool {
+        self.program.analysis().text(id.place.section).has(id.place.offset, mark::START)
+    }
+
+    /// Whether [`Edit::Delete`] and [`Edit::Replace`] can take an instruction out.
+    pub fn may_delete(&self, id: InstId) -> bool {
+        id != InstId::original(id.place) || self.program.may_remove(id.place)
     }
 }

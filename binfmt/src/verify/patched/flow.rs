@@ -21,6 +21,8 @@ use crate::verify::{Verdict, require};
 /// Changes that are no further apart than this are one stretch, as a byte between them may be the same by chance.
 const SLACK: u32 = 8;
 const SPIN_LIMIT: usize = 1 << 12;
+/// How far an edit may lie ahead of the next instruction that is kept.
+const NEAR: u32 = 256;
 const CHUNK: usize = 64;
 
 /// The runs of offsets at which two sections of one size differ.
@@ -156,7 +158,13 @@ impl Run<'_> {
                 continue;
             }
             let before = decode(self.old, old);
-            if let Some(next) = passes_on(&before) {
+            let is_removed = || {
+                self.old
+                    .locate_code(old)
+                    .and_then(|place| self.patches.get(&place))
+                    .is_some_and(|patch| patch.removed > 0)
+            };
+            if let Some(next) = passes_on(&before).or_else(|| is_removed().then(|| before.next_ip())) {
                 pending.push((next, new, is_home));
                 continue;
             }
@@ -168,7 +176,9 @@ impl Run<'_> {
             );
             let place = self.old.locate_code(old).unwrap_or(root);
             self.check_place(&after, place, is_home)?;
-            if let Some(next) = passes_on(&after).or_else(|| self.is_inserted(place, new).then(|| after.next_ip())) {
+            if let Some(next) =
+                passes_on(&after).or_else(|| self.is_inserted(place, &before, &after).then(|| after.next_ip()))
+            {
                 pending.push((old, next, is_home && !after.is_jmp_short_or_near()));
                 continue;
             }
@@ -206,13 +216,13 @@ impl Run<'_> {
             && !self.program.analysis().text(place.section).has(end, mark::AFTER_STOP)
     }
 
-    /// Whether an instruction of the output lies within a declared insertion ahead of `place`.
-    fn is_inserted(&self, place: Place, address: u64) -> bool {
-        let start = self.old.address(place);
-        self.patches.get(&place).is_some_and(|patch| {
-            (start..start + patch.before.len() as u64).contains(&address)
-                && self.new.0.bytes_at(start).starts_with(&patch.before)
-        })
+    /// Whether an instruction of the output is one that was declared near `place`, and not the input's own.
+    fn is_inserted(&self, place: Place, old: &Instruction, new: &Instruction) -> bool {
+        let near =
+            self.patches.range(place.section.at(place.offset.saturating_sub(NEAR))..=place).map(|(_, patch)| patch);
+        let declared = near.flat_map(|patch| [&patch.before, &patch.after]);
+        let mut declared = declared.flat_map(|bytes| Decoder::new(self.old.bitness, bytes, DecoderOptions::NONE));
+        old != new && declared.any(|declared| declared == *new)
     }
 
     /// Checks that an instruction of the output may stand where it does, on the way to the input's at `place`.

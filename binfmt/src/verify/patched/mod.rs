@@ -25,7 +25,13 @@ pub(super) fn compare(program: &Program, new: &Object, patches: &Patches) -> Ver
     let growth = flow::compare(program, (new, &frames), patches)?;
     for (before, after) in old.symbols.iter().zip(&new.symbols) {
         let end = before.section.and_then(|id| old.place(id, before.value.saturating_add_unsigned(before.size)));
-        let grown = end.filter(|_| before.size > 0).and_then(|end| Some(growth.get(&end)? - end.offset));
+        let reached = end.filter(|_| before.size > 0).map(|end| (end, growth.get(&end).copied().unwrap_or(end.offset)));
+        // A trap behind a return is part of it.
+        let has_trap = |&(end, at): &(Place, u32)| new.section(end.section).data.get(at as usize) == Some(&0xcc);
+        let grown = reached.map(|(end, at)| at - end.offset);
+        let is_guarded =
+            reached.filter(has_trap).is_some() && after.size == before.size + u64::from(grown.unwrap_or(0)) + 1;
+        let grown = grown.map(|grown| grown + u32::from(is_guarded));
         require!(
             (before.name, before.attributes, before.section, before.value, before.size + u64::from(grown.unwrap_or(0)))
                 == (after.name, after.attributes, after.section, after.value, after.size),
@@ -118,7 +124,12 @@ fn same_debug_information(old: &Object, new: &Object, growth: &Growth) -> Verdic
     facts::each_pair(read(old), read(new), |kind, before, after| {
         let grown = old.locate_code(before).and_then(|end| Some(old.address(end.section.at(*growth.get(&end)?))));
         (
-            before == after || matches!(kind, Kind::End | Kind::Position) && grown == Some(after),
+            before == after
+                || matches!(kind, Kind::End | Kind::Position)
+                    && (grown.unwrap_or(before)
+                        ..=grown.unwrap_or(before)
+                            + u64::from(new.bytes_at(after.wrapping_sub(1)).starts_with(&[0xcc])))
+                        .contains(&after),
             old.locate_code(before).filter(|_| kind != Kind::Value),
         )
     })

@@ -1,0 +1,46 @@
+//! The main job as one call, for programs that bring their own passes.
+
+use std::path::Path;
+
+use padfn_binfmt::Foreign;
+use padfn_passes::{Findings, Pipeline};
+
+use crate::error::{Error, Result};
+use crate::files::{self, OutputFile};
+use crate::record::Wanted;
+use crate::rewrite::{self, Fate, Job, Part};
+
+/// What became of one object, which is the whole input or a member of it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// Its name, if it is a member of an archive.
+    pub member: Option<String>,
+    /// The passes' remarks and the statistics, with each function that was left alone.
+    pub findings: Findings,
+    /// What it is, if it holds no x86 machine code and was passed through.
+    pub foreign: Option<Foreign>,
+}
+
+/// Runs a pipeline over an object, an archive or a linked file, as `padfn INPUT -o OUTPUT` does.
+///
+/// The output is verified before it is written, and appears whole or not at all. It may be the input.
+pub fn rewrite(input: impl AsRef<Path>, output: impl AsRef<Path>, pipeline: &Pipeline) -> Result<Vec<Report>, Error> {
+    let (input, output) = (input.as_ref(), output.as_ref());
+    let file = files::read(input)?;
+    let product = rewrite::file(
+        &file.bytes,
+        input,
+        output,
+        &Job { pipeline, wanted: Wanted::default(), drops_signature: false },
+    )?;
+    let mut outputs = product.companions;
+    let pieces = product.pieces.unwrap_or_else(|| vec![file.bytes[..].into()]);
+    outputs.push(OutputFile { path: output.to_owned(), pieces });
+    files::write(&outputs, &file.permissions)?;
+    let report = |Part { member, fate }| match fate {
+        Fate::Examined { findings, .. } => Report { member, findings, foreign: None },
+        Fate::PassedThrough(foreign) => Report { member, findings: Findings::default(), foreign: Some(foreign) },
+    };
+    Ok(product.parts.into_iter().map(report).collect())
+}
