@@ -5,6 +5,7 @@ use std::path::Path;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why a file could not be read or written. The message names the file, any archive member, and the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(crate) String);
