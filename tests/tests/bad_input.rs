@@ -84,6 +84,17 @@ fn damaged_metadata_is_named() {
 }
 
 #[test]
+#[ignore = "needs MinGW"]
+fn the_reserved_directory_of_an_image_is_ignored() {
+    let scratch = Scratch::default();
+    scratch.ok(&format!("x86_64-w64-mingw32-gcc -O2 -s {MACHINE} -o in.exe"));
+    let image = scratch.read("in.exe");
+    let directories = u32::from_le_bytes(image[60..64].try_into().unwrap()) as usize + 136;
+    scratch.write("odd.exe", with_bytes(&image, directories + 15 * 8, &[1]));
+    scratch.ok("padfn odd.exe -o out.exe; padfn verify odd.exe out.exe");
+}
+
+#[test]
 fn a_payload_behind_the_last_section() {
     let scratch = with_object();
     scratch.ok("echo '~Module signature appended~' >> in.o");

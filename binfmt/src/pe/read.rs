@@ -78,10 +78,10 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Input<'_>> {
 
     let fields = &optional.windows_fields;
     loaded.outline.push([0, image.image_base, image.entry.into(), fields.dll_characteristics.into()]);
-    let tables = directories.dirs().filter(|(_, table)| Some(table) != signature.as_ref().copied());
-    loaded
-        .outline
-        .extend(tables.map(|(kind, table)| [1, kind as u64, table.virtual_address.into(), table.size.into()]));
+    // The library's own iterator panics on the last entry, which is reserved.
+    let tables = (0..).zip(directories.data_directories).filter_map(|(kind, table)| Some((kind, table?.1)));
+    let tables = tables.filter(|(_, table)| Some(table) != signature.as_ref().copied());
+    loaded.outline.extend(tables.map(|(kind, table)| [1, kind, table.virtual_address.into(), table.size.into()]));
     let starts_writable = |section: &SectionTable| {
         section.characteristics & IMAGE_SCN_MEM_WRITE != 0
             && image.entry.wrapping_sub(section.virtual_address) < section.virtual_size
