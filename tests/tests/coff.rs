@@ -10,7 +10,9 @@ const MSVC_32: &str = "clang-22 --target=i686-pc-windows-msvc";
 const INLINED: &str = "-O2 -g -gcodeview -c $ROOT/tests/windows/inlined.cc";
 
 fn short_functions(scratch: &Scratch, file: &str) -> String {
-    Vec::from_iter(Listing::new(scratch, LLVM_OBJDUMP, file).short_functions()).join(" ")
+    let listing = Listing::new(scratch, LLVM_OBJDUMP, file);
+    // Labels within functions start with a dollar sign.
+    Vec::from_iter(listing.short_functions().into_iter().filter(|name| !name.starts_with('$'))).join(" ")
 }
 
 /// Pads `in.obj` to `out.obj`, which has to verify, to hold no short function and to stay as it is when padded again.

@@ -139,13 +139,12 @@ fn a_dll_with_no_fill_gets_a_section_and_keeps_its_relocations() {
         );
         scratch.ok(&format!(
             "clang-22 --target={target}-pc-windows-msvc -c in.s -o in.obj
-            lld-link-22 /dll /noentry /safeseh:no /export:constant /export:address in.obj"
+            lld-link-22 /dll /noentry /safeseh:no /export:constant,@1,NONAME /export:address in.obj"
         ));
         pad(&scratch, "in.dll", "");
         // The instruction that holds a relocated address must not move.
         scratch.says("padfn in.dll -o out.dll", 0, "left address alone");
-        scratch
-            .ok("padfn audit --only constant out.dll; llvm-objdump-22 -d -j .padfn out.dll | grep 'movl.*0x1, %eax'");
+        scratch.ok("padfn audit --skip address out.dll; llvm-objdump-22 -d -j .padfn out.dll | grep 'movl.*0x1, %eax'");
     }
 }
 

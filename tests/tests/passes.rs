@@ -15,7 +15,10 @@ fn disassemble(scratch: &Scratch, file: &str) -> Vec<Instruction> {
     let row = |line: &str| {
         let (start, rest) = line.trim().split_once(":\t")?;
         let (start, (bytes, text)) = (u64::from_str_radix(start, 16).ok()?, rest.split_once('\t')?);
-        let text = text.trim_start_matches("notrack ").to_owned();
+        let text = ["notrack ", "data16 ", "rex.W "]
+            .iter()
+            .fold(text, |text, prefix| text.trim_start_matches(prefix))
+            .to_owned();
         Some(Instruction { start, end: start + bytes.split_whitespace().count() as u64, text })
     };
     scratch.ok(&format!("objdump -dw {file}")).lines().filter_map(row).collect()

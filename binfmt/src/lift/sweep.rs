@@ -103,7 +103,10 @@ fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<
             // A trap that stops speculation past a return is no fill.
             let data = &object.section(id).data;
             let is_trap = |at: u32| data.get(at as usize) == Some(&INT3);
-            if is_trap(at) && (covered.contains(&at) || !is_trap(at + 1)) && !lifter.has(id.at(at), !mark::AFTER_STOP) {
+            if is_trap(at)
+                && (covered.contains(&at) || !is_trap(at + 1))
+                && !lifter.has(id.at(at), !(mark::AFTER_STOP | mark::TENTATIVE))
+            {
                 lifter.mark(id.at(at), mark::START);
                 at += 1;
             }

@@ -1,7 +1,9 @@
 //! From a PE image to the neutral model. Sections count from one, as in COFF.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
+use goblin::pe::export::ExportAddressTableEntry;
 use goblin::pe::load_config::LoadConfigDirectory;
 use goblin::pe::options::{ParseMode, ParseOptions};
 use goblin::pe::section_table::{IMAGE_SCN_MEM_EXECUTE, IMAGE_SCN_MEM_WRITE, SectionTable};
@@ -73,6 +75,22 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Input<'_>> {
         if let Some(place) = object.locate_code(image.image_base + export.rva as u64) {
             let (name, section) = (export.name.unwrap_or_default().as_bytes(), Some(place.section));
             object.symbols.push(Symbol { name, global: true, section, value: place.offset.into(), ..Symbol::NONE });
+        }
+    }
+
+    // An export may have an ordinal and no name.
+    let named: HashSet<_> = image.exports.iter().map(|export| export.rva).collect();
+    for entry in image.export_data.iter().flat_map(|exports| &exports.export_address_table) {
+        if let &ExportAddressTableEntry::ExportRVA(rva) = entry
+            && let Some(place) =
+                object.locate_code(image.image_base + u64::from(rva)).filter(|_| !named.contains(&(rva as usize)))
+        {
+            object.symbols.push(Symbol {
+                global: true,
+                section: Some(place.section),
+                value: place.offset.into(),
+                ..Symbol::NONE
+            });
         }
     }
 
