@@ -146,3 +146,28 @@ fn a_wrong_model_is_refused_at_its_line() {
     }
     assert!(Model::parse("padfn-model 2\n").unwrap_err().to_string().contains("version 1"));
 }
+
+#[test]
+fn any_instruction_that_a_model_supports_can_be_run() {
+    const STARTS: [&[u8]; 8] = [&[], &[0x48], &[0x0f], &[0x66, 0x0f], &[0xf0], &[0xc5], &[0xc4, 0xe2], &[0x62, 0xf2]];
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut options = Options::default();
+    options.views.extend([View::Timeline, View::BottleneckAnalysis, View::RetireStats, View::ShowEncoding]);
+    options.iterations = 3;
+    for cpu in ["atom", "ivybridge", "skylake-avx512", "sapphirerapids", "znver4"] {
+        let model = Model::built_in(cpu, Fidelity::Hardware).unwrap();
+        for _ in 0..150 {
+            let bitness = random.choice([16, 32, 64, 64]).unwrap();
+            let statement = || {
+                let start = random.choice(STARTS).unwrap().iter().copied();
+                Statement::decode(bitness, &start.chain((0..15).map(|_| random.u8(..))).collect::<Vec<u8>>(), 0)
+            };
+            let known = std::iter::repeat_with(statement).flatten().filter(|one| model.supports(one.instruction()));
+            let block: Vec<Statement> = known.take(8).collect();
+            let analysis =
+                analyse(&model, &block, &options).unwrap_or_else(|error| panic!("{cpu}: {error}: {block:?}"));
+            assert!(!analysis.text(&model, &options).contains('@'), "a template was not filled: {block:?}");
+            assert_eq!(analysis.timeline.unwrap().rows.len(), 24);
+        }
+    }
+}

@@ -89,3 +89,15 @@ fn functions_left_alone_come_with_their_reasons() {
     assert_eq!((&left["function"], &left["code"]), (&json!("empty"), &json!("undecodable")), "{report:#}");
     assert_eq!(report["totals"]["bytes_added"], 0);
 }
+
+#[test]
+fn a_path_is_followed_through_the_detour_of_a_linked_file() {
+    // The next function leaves the first no room for its NOPs.
+    let tight = function("tight", "movl $1, %eax; movl $2, %edx; ret") + &function("next", "imull %edi, %edi; ret");
+    let scratch = assembled(&tight.replace(".p2align 4", ""), "");
+    scratch.ok("cc -shared -nostdlib in.o -o in.so");
+    let report = report(&scratch, "in.so");
+    assert!(matches!(figures(&report)[..], [[_, 9, _, 0]]), "{report:#}");
+    let steps = report["objects"][0]["functions"][0]["paths"][0]["after"]["steps"].as_array().unwrap();
+    assert!(steps.iter().any(|step| step["text"].as_str().unwrap().starts_with("jmp")), "{steps:?}");
+}

@@ -3,10 +3,12 @@
 //! Under LLVM's rules an instruction is one operation. `split` makes several of it, as the processor does.
 
 mod addresses;
+mod encoding;
 mod fusion;
 mod registers;
 mod split;
 
+pub(crate) use encoding::Encoding;
 pub(crate) use registers::{PARTS, Place, Read, Write};
 
 use crate::form::{self, Operands, Role};
@@ -52,23 +54,6 @@ pub(crate) struct Op {
     pub store_barrier: bool,
     pub calls: bool,
     pub loads_return_address: bool,
-}
-
-/// An instruction as the decoders see it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Encoding {
-    pub length: u8,
-    pub opcode_offset: u8,
-    /// A prefix changes the length of its immediate.
-    pub changes_length: bool,
-    /// Micro-ops out of the decoder. Zero for a branch that fuses with the instruction before it.
-    pub uops: u32,
-    pub complex: bool,
-    /// It could fuse with a branch.
-    pub fusible: bool,
-    /// Its operations, and the dispatch slots that they take.
-    pub ops: u32,
-    pub slots: u32,
 }
 
 /// What the views say of an instruction without simulating it.

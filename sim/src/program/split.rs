@@ -308,35 +308,7 @@ impl<'a> Splitter<'a, '_> {
         let program = &mut self.builder.program;
         program.facts.push(Facts { uops: slots, latency, uses: all, lateness: (0, 0), operands: known.operands });
         if self.mechanisms.decoders.count > 0 {
-            let uops = slots - late;
-            // The decoders go by the opcode byte, which `pop %r12` shares with `pop %rsp`.
-            let pops_like_rsp =
-                known.instruction.mnemonic() == Mnemonic::Pop && matches!(known.bytes, [0x5c] | [0x41, 0x5c]);
-            let complex = uops > 1 || known.timing.complex || pops_like_rsp;
-            program.encodings.push(Encoding { uops, complex, ops: count as u32, slots, ..encoding(known) });
+            program.encodings.push(Encoding::new(known, slots - late, count as u32, slots));
         }
-    }
-}
-
-fn encoding(known: &Known) -> Encoding {
-    let (instruction, bytes) = (known.instruction, known.bytes);
-    let is_64_bit = instruction.code_size() == iced_x86::CodeSize::Code64;
-    let is_prefix = |byte: &&u8| {
-        matches!(**byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3) || is_64_bit && **byte >> 4 == 4
-    };
-    let prefixes = bytes.iter().take_while(is_prefix).count();
-    let escape = match bytes[prefixes..] {
-        [0x0f, 0x38 | 0x3a, ..] | [0xc5, ..] => 2,
-        [0x0f, ..] => 1,
-        [0xc4, ..] => 3,
-        _ => 0,
-    };
-    Encoding {
-        length: bytes.len() as u8,
-        opcode_offset: (prefixes + escape) as u8,
-        changes_length: bytes[..prefixes].contains(&0x66)
-            && instruction.op_kinds().any(|kind| kind == OpKind::Immediate16),
-        fusible: fusion::is_fusible(instruction),
-        ..Encoding::default()
     }
 }

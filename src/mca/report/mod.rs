@@ -4,7 +4,7 @@ mod paths;
 mod run;
 mod text;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use iced_x86::Mnemonic;
 use padfn_binfmt::source::demangle;
@@ -97,7 +97,11 @@ impl FunctionReport {
         let report = |&index: &usize| {
             let (function, rewritten) = (&before[index], counterparts[index].map(|at| &after[at]));
             let compare = |path: Vec<Inst>| PathReport::new(input, function, &path, output, rewritten?);
-            let mut paths = paths::from_entry(function).into_iter().filter_map(compare);
+            // Paths that part only after they have been cut short are one.
+            let mut seen = HashSet::new();
+            let is_new =
+                |path: &PathReport| seen.insert(path.before.steps.iter().map(|step| step.address).collect::<Vec<_>>());
+            let mut paths = paths::from_entry(function).into_iter().filter_map(compare).filter(is_new);
             Self {
                 index,
                 name: demangle(&function.name()).into_owned(),
@@ -120,12 +124,12 @@ impl PathReport {
         rewritten: &Function,
     ) -> Option<Self> {
         let places: Vec<_> = path.iter().map(|inst| inst.id().place()).collect();
-        let mut before = Run::along(input, &places)?;
-        let returns = path.last()?.decoded().mnemonic() == Mnemonic::Ret;
-        // A path that does not return here counts up to its load of the return address. Step 0 is the call.
-        let length = if returns { path.len() } else { before.steps.iter().position(|step| step.stall != 0)? };
-        if !returns {
-            before = Run::along(input, &places[..length])?;
+        let mut length = path.iter().rposition(|inst| !paths::is_incidental(inst.decoded()))? + 1;
+        let mut before = Run::along(input, &places[..length])?;
+        // A path that does not return here counts only up to its stall. Step 0 is the call.
+        let returns = path[length - 1].decoded().mnemonic() == Mnemonic::Ret;
+        if let Some(stalled) = before.steps.iter().position(|step| step.stall != 0).filter(|_| !returns) {
+            (length, before) = (stalled, Run::along(input, &places[..stalled])?);
         }
         let after = Run::along(output, &paths::follow(function, &path[..length], output, rewritten)?)?;
         (before.stall != 0 || before.steps.len() != after.steps.len()).then_some(Self { before, after })

@@ -46,7 +46,7 @@ pub(super) fn from_entry(function: &Function) -> Vec<Vec<Inst>> {
 }
 
 /// A rewrite adds, drops and moves these. All else on a path stays, in its order.
-fn is_incidental(instruction: &Instruction) -> bool {
+pub(super) fn is_incidental(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Nop || instruction.is_jmp_short_or_near()
 }
 
