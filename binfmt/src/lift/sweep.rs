@@ -12,6 +12,7 @@ use crate::Reason;
 use crate::model::{Place, RelocKind, Rigid, SectionId, SymbolKind};
 
 const INT3: u8 = 0xcc;
+const RET: u8 = 0xc3;
 
 /// Follows control from the declared functions and the landing pads.
 pub(super) fn from_declared(lifter: &mut Lifter) {
@@ -160,7 +161,9 @@ fn branch(lifter: &mut Lifter, reader: &mut Reader, step: &Step, pending: &mut V
     {
         // It calls the function's body, which it takes to start just behind the `ret` that follows.
         lifter.pin(id, step.at..step.end + 2, Reason::FixedSequence);
-        if let Some(body) = lifter.object.place(id, i64::from(step.end) + 1) {
+        // The runtime's own helpers have such names too, and are called like any other function.
+        if lifter.object.section(id).data.get(step.end as usize) == Some(&RET) {
+            let body = id.at(step.end + 1);
             lifter.mark(body, mark::TARGET);
             pending.push(body);
         }
