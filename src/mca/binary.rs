@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use padfn_binfmt::source::demangle;
-use padfn_binfmt::{Function, Input, Object, Place, Program};
+use padfn_binfmt::{BlockId, Function, Input, Object, Place, Program};
 use padfn_sim::{Spelling, Statement};
 
-use super::{Origin, Region, loops};
+use super::{Origin, Region};
 use crate::error::{Context, Error, Result, Source};
 use crate::terminal::printable;
 
@@ -162,8 +162,10 @@ impl Collector<'_> {
                 self.add(name, &file, &program, object, all)?;
                 continue;
             }
-            for body in cfg.locate(entry).map(|(block, _)| loops::innermost(cfg, block.index())).unwrap_or_default() {
-                let all = || body.iter().copied().flat_map(places);
+            let loops = cfg.loops();
+            let is_header = |block: &BlockId| loops.binary_search_by_key(block, |other| other.header).is_ok();
+            for body in loops.iter().filter(|body| body.blocks.iter().filter(|block| is_header(block)).count() == 1) {
+                let all = || body.blocks.iter().map(|block| block.index()).flat_map(places);
                 let start = all().next().map_or(0, |place| object.address(place));
                 self.add(format!("{name}, loop at {start:#x}"), &file, &program, object, all())?;
             }

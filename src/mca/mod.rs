@@ -3,7 +3,6 @@
 pub(crate) mod assembly;
 pub(crate) mod binary;
 pub(crate) mod cpu;
-mod loops;
 pub(crate) mod report;
 
 use std::fmt;
