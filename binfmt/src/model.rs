@@ -127,6 +127,8 @@ pub(crate) enum Role {
     /// Win64's `.xdata`.
     UnwindInfo,
     CodeView,
+    /// MSVC's `.debug$F`, which describes i386 functions with no frame pointer.
+    Fpo,
     Dwarf(Dwarf),
     /// The part of split DWARF that the linker does not see.
     SplitDwarf(Dwarf),

@@ -1,10 +1,10 @@
-//! Recognises the linked files that any edit would break, whatever their format.
+//! Recognises the files and the code that any edit would break, whatever their format.
 
 use memchr::memmem;
 
 use crate::Reason;
 use crate::loaded::Loaded;
-use crate::model::{Object, Role};
+use crate::model::{Object, Rigid, Role};
 
 /// Go's tables, and those with which a kernel patches its own code and handles its faults.
 const RUNTIME_SECTIONS: &[&[u8]] = &[
@@ -53,4 +53,19 @@ pub(crate) fn find(object: &Object, loaded: &Loaded) -> Option<Reason> {
     } else {
         None
     }
+}
+
+/// V8 keeps its built-in functions in one blob, which it finds them in by plain offsets and which it copies when it starts.
+pub(crate) fn copied_code(object: &Object) -> Option<Rigid> {
+    let builtins = object.symbols.iter().filter(|symbol| symbol.name.starts_with(b"Builtins_"));
+    let mut builtins =
+        builtins.filter_map(|symbol| Some((symbol.section.filter(|&id| object.is_code(id))?, symbol))).peekable();
+    let section = builtins.peek()?.0;
+    object.symbols.iter().find(|symbol| symbol.name.starts_with(b"v8_"))?;
+    let ends = builtins
+        .filter(|&(id, _)| id == section)
+        .map(|(_, symbol)| (symbol.value, symbol.value.saturating_add_unsigned(symbol.size)));
+    let (start, end) = ends.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1)))?;
+    // The fill behind the last one is part of the blob.
+    Some(Rigid::between(section, start, end.saturating_add(64), Reason::OwnTables))
 }

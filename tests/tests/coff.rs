@@ -75,6 +75,22 @@ fn msvcs_tables_become_what_the_assembler_makes_of_padded_source() {
 
 #[test]
 #[ignore = "needs LLVM"]
+fn fpo_records_follow_the_padding() {
+    let scratch = Scratch::default();
+    scratch.write(
+        "in.S",
+        ".text; .globl _f; .def _f; .scl 2; .type 32; .endef
+        _f: test %ecx, %ecx; jne 1f; .fill NOPS, 1, 0x90; ret
+        1: push %esi; 2: call _g; pop %esi; ret; 3:
+        .section .debug$F, \"dr\"; .rva _f; .long 3b - _f, 0; .short 0; .byte 2b - _f, 1",
+    );
+    scratch.ok(&format!("{MSVC_32} -DNOPS=0 -c in.S -o in.obj; {MSVC_32} -DNOPS=4 -c in.S -o wanted.obj"));
+    pad(&scratch);
+    assert_eq!(scratch.ok("llvm-objdump-22 -srt - < out.obj"), scratch.ok("llvm-objdump-22 -srt - < wanted.obj"));
+}
+
+#[test]
+#[ignore = "needs LLVM"]
 fn a_pdb_gives_each_instruction_its_line_and_inline_stack() {
     for (compiler, threshold) in [(MSVC, 4), (MSVC, 32), (MSVC_32, 4), (MSVC_32, 32)] {
         let scratch = Scratch::default();

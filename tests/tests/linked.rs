@@ -184,6 +184,15 @@ fn files_that_any_edit_would_break_are_refused_by_name() {
     scratch.says("padfn bare -o out", 2, "no section headers");
 }
 
+#[test]
+fn v8s_built_in_functions_are_left_alone() {
+    let scratch = Scratch::default();
+    scratch
+        .write("main.c", "int v8_blob_size = 1; int Builtins_Abort(void) { return 1; } int main(void) { return 0; }");
+    scratch.says("gcc -O2 main.c -o app; padfn --only Builtins_Abort app -o out; cmp app out", 0, "[own-tables]");
+    scratch.says("gcc -O2 -c main.c; padfn --only Builtins_Abort main.o -o out; cmp main.o out", 0, "[own-tables]");
+}
+
 /// A scratch folder with `app`, which holds the functions of detours.S and waits for its input to end.
 fn with_program(flags: &str) -> Scratch {
     let scratch = Scratch::default();

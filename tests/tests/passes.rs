@@ -105,11 +105,9 @@ fn fill_stays_out_of_sequences_that_belong_together() {
         let after = disassemble(&scratch, "out.o");
         assert!(on_boundaries(&disassemble(&scratch, "in.o")) > 0 && on_boundaries(&after) == 0);
         let is_nop = |found: &Instruction| found.text.contains("nop") || found.text.starts_with("xchg");
-        assert!(
-            after
-                .windows(2)
-                .all(|pair| !is_nop(&pair[1]) || is_nop(&pair[0]) || ["cwtl", "ud2"].contains(&pair[0].text.trim()))
-        );
+        assert!(after.windows(2).all(|pair| !is_nop(&pair[1])
+            || is_nop(&pair[0])
+            || ["cwtl", "ud2", "jmp"].iter().any(|word| pair[0].text.starts_with(word))));
     }
 }
 

@@ -149,7 +149,7 @@ fn role(name: &[u8], flags: pe::SectionFlags, bitness: u32) -> Role {
         _ if bitness == 64 && continues(&".pdata") => Role::FunctionTable,
         _ if bitness == 64 && continues(&".xdata") => Role::UnwindInfo,
         b".debug$S" => Role::CodeView,
-        b".debug$F" => Role::Unknown,
+        b".debug$F" => Role::Fpo,
         b".chks64" => Role::Index,
         _ if PLAIN_DATA.iter().any(continues) => Role::Data,
         _ => name.split(|&byte| byte == b'$').next().and_then(Role::of_metadata).unwrap_or(Role::Unknown),

@@ -3,7 +3,7 @@
 use super::place::{Item, What};
 use super::rigid::RigidRanges;
 use crate::Reason;
-use crate::lift::text::mark;
+use crate::lift::text::{Looks, mark};
 use crate::lift::{Program, Wish};
 use crate::map::{ChangeKind, Map};
 use crate::model::{Place, Side};
@@ -12,7 +12,9 @@ use crate::model::{Place, Side};
 pub(super) fn obstacle(program: &Program, rigid: &RigidRanges, place: Place, wish: Wish) -> Option<Reason> {
     let text = program.analysis().text(place.section);
     let is_possible = match wish {
-        Wish::Align(_) if text.has(place.offset, mark::ENTRY) => place.offset == 0 || has_fill_ahead(program, place),
+        Wish::Align(_) if text.has(place.offset, mark::ENTRY) => {
+            place.offset == 0 || has_fill_ahead(program, place) || follows_dead_code(program, place)
+        }
         _ => program.may_fill_before(place),
     };
     // The linker joins the pieces of these sections into one function, and might put traps between aligned ones.
@@ -29,6 +31,16 @@ fn has_fill_ahead(program: &Program, place: Place) -> bool {
         .is_some_and(|fill| fill.range.end == place.offset)
 }
 
+/// Whether the function ahead ends in code that nothing reaches, and nothing names what lies between the two.
+fn follows_dead_code(program: &Program, entry: Place) -> bool {
+    let text = program.analysis().text(entry.section);
+    let piece = text.opaque_at(entry.offset - 1).filter(|piece| piece.looks == Looks::Code);
+    piece.and_then(|piece| text.regions.holding(piece.range.start)).is_some_and(|region| {
+        let between = region.end..entry.offset;
+        !between.clone().any(|at| text.has(at, mark::NAMED)) && program.is_filler(entry.section, between)
+    })
+}
+
 /// Adds the item for a wish. `items` starts with the `fills` elastic fills, in order.
 pub(super) fn add(program: &Program, place: Place, wish: Wish, items: &mut Vec<Item>, fills: usize) {
     let at = place.offset;
@@ -41,7 +53,9 @@ pub(super) fn add(program: &Program, place: Place, wish: Wish, items: &mut Vec<I
                 (*modulus, *residue) = (boundary.max(*modulus), 0);
             }
         }
-        (Wish::Align(_), None) if is_entry => {}
+        (Wish::Align(_), None) if is_entry => {
+            items.push(Item { at, old: 0, new: 0, what: What::Wish(wish, ChangeKind::Fill) });
+        }
         _ => {
             // An entry and a return address stay ahead of the fill. Any other label goes behind it.
             let kind = if is_entry || program.follows_call(place) { ChangeKind::Insertion } else { ChangeKind::Fill };

@@ -43,7 +43,7 @@ impl Analysis {
                 .collect(),
             biases: vec![Vec::new(); object.sections.len()],
             functions: declared.functions.clone(),
-            rigid: object.rigid.clone(),
+            rigid: object.rigid.iter().cloned().chain(crate::obstacle::copied_code(object)).collect(),
             ..Self::default()
         }
     }

@@ -166,6 +166,10 @@ impl<'o> Program<'o> {
         *self.is_hot_patchable.get_or_init(|| metadata::codeview::is_hot_patchable(self.object))
     }
 
+    pub(crate) fn is_filler(&self, section: SectionId, range: Range<u32>) -> bool {
+        gaps::is_filler(self.object, section, range)
+    }
+
     pub(crate) fn frames(&self) -> &[Frame] {
         &self.declared.frames
     }

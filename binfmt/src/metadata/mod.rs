@@ -224,8 +224,10 @@ impl Scan<'_, '_> {
         found.fields.dedup_by(|next, kept| {
             let clash = next.host == kept.host && next.bytes.start < kept.bytes.end;
             if clash && next != kept {
-                let is_debug =
-                    matches!(object.section(next.host).role, Role::Dwarf(_) | Role::SplitDwarf(_) | Role::CodeView);
+                let is_debug = matches!(
+                    object.section(next.host).role,
+                    Role::Dwarf(_) | Role::SplitDwarf(_) | Role::CodeView | Role::Fpo
+                );
                 let reason = if is_debug { Reason::DebugInfo } else { Reason::UnwindInfo };
                 found.rigid.extend([next.pin(reason), kept.pin(reason)]);
             }

@@ -23,6 +23,13 @@ pub(super) fn sections(facts: &mut Facts, linked: &Linked) -> gimli::Result<()> 
             }
         }
     }
+    facts.topic = "FPO records";
+    for record in linked.sections(Role::Fpo).flat_map(|(_, data)| data.chunks_exact(16)) {
+        let mut record = Record(record.to_vec());
+        let start = record.range(facts, 0, 4, 4)?;
+        facts.range(start, start + record.take(14, 1)?);
+        facts.value(record.0);
+    }
     Ok(())
 }
 

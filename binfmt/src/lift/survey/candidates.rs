@@ -1,9 +1,11 @@
 //! Functions that nothing is seen to call: exports with no type, and addresses that are only stored or passed.
 //!
 //! Such an address may be that of a table. It is taken for a function only if all that it leads to reads as code, and
-//! filler follows. Even then it may be edited only if it is exported, or stands beside a pointer to a known function.
+//! filler follows. Even then it may be edited only on more evidence: it is exported, it calls a known function, or it stands
+//! in a row with a pointer to one.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions};
 
@@ -15,69 +17,82 @@ use crate::lift::decode::{falls_through, is_direct_branch, may_not_return};
 use crate::lift::text::mark;
 use crate::model::{Place, SymbolKind};
 
+/// Each round can find functions that vouch for more.
+const ROUNDS: usize = 6;
+
+/// What a function would be made of.
+struct Trial {
+    /// Its instructions, and the filler behind the last.
+    ranges: Vec<Range<u32>>,
+    calls_function: bool,
+}
+
 pub(super) fn try_all(survey: &mut Survey) {
     let (object, loaded) = (survey.object, survey.loaded);
-    let data: HashSet<Place> = survey
-        .analysis
-        .rigid
-        .iter()
-        .filter(|rigid| rigid.reason == Reason::ReadAsData)
-        .map(|rigid| rigid.section.at(rigid.range.start))
-        .collect();
-    let try_one = |survey: &mut Survey, place: Place, is_vouched: bool| {
-        if !data.contains(&place) {
-            try_function(survey, place, is_vouched);
-        }
-    };
+    let data = survey.analysis.rigid.iter().filter(|rigid| rigid.reason == Reason::ReadAsData);
+    let data: HashSet<Place> = data.map(|rigid| rigid.section.at(rigid.range.start)).collect();
+    let examine = |survey: &mut Survey, place: Place| if data.contains(&place) { None } else { examine(survey, place) };
     for &(place, index) in &survey.declared.labels {
         let symbol = &object.symbols[index as usize];
-        if symbol.global && symbol.kind == SymbolKind::Untyped {
-            try_one(survey, place, true);
+        if symbol.global && symbol.kind == SymbolKind::Untyped && examine(survey, place).is_some() {
+            accept(survey, place);
         }
     }
     let word = u64::from(object.pointer_size());
-    let tables = loaded.pointers.chunk_by(|one, next| next.0 - one.0 <= word);
-    let (mut alone, mut vouched) = (Vec::new(), Vec::new());
-    for table in tables {
-        let places = table.iter().filter_map(|&(_, target)| object.locate_code(target));
-        let has_function = places.clone().any(|place| survey.has(place, mark::ENTRY));
-        if has_function { vouched.extend(places) } else { alone.extend(places) }
+    let rows = loaded.pointers.chunk_by(|one, next| next.0 - one.0 <= word);
+    let mut rows: Vec<Vec<Place>> =
+        rows.map(|row| row.iter().filter_map(|&(_, target)| object.locate_code(target)).collect()).collect();
+    let mut doubtful = rows.concat();
+    for _ in 0..ROUNDS {
+        let known = survey.analysis.functions.len();
+        let vouched: Vec<_> =
+            rows.extract_if(.., |row| row.iter().any(|&place| survey.has(place, mark::ENTRY))).flatten().collect();
+        for place in vouched {
+            examine(survey, place).into_iter().for_each(|_| accept(survey, place));
+        }
+        doubtful.append(&mut survey.mentioned);
+        doubtful.retain(|&place| match examine(survey, place) {
+            Some(trial) if trial.calls_function => {
+                accept(survey, place);
+                false
+            }
+            trial => trial.is_some(),
+        });
+        if survey.analysis.functions.len() == known {
+            break;
+        }
     }
-    vouched.into_iter().for_each(|place| try_one(survey, place, true));
-    survey.mentioned.append(&mut alone);
-    while let Some(place) = survey.mentioned.pop() {
-        try_one(survey, place, false);
+    for place in doubtful {
+        if let Some(trial) = examine(survey, place).filter(|trial| !trial.ranges.is_empty()) {
+            trial.ranges.into_iter().for_each(|range| survey.pin(place.section, range, Reason::UnprovedCode));
+            accept(survey, place);
+        }
     }
 }
 
-fn try_function(survey: &mut Survey, place: Place, is_vouched: bool) {
+fn accept(survey: &mut Survey, place: Place) {
+    let references = vec![(survey.object.address(place), How::Called)];
+    survey.follow_references(Found { references, ..Found::default() });
+}
+
+/// `None` if no new function can start at `place`.
+fn examine(survey: &mut Survey, place: Place) -> Option<Trial> {
     if survey.has(place, mark::ENTRY | mark::BODY) || survey.region_holding(place).is_some() {
-        return;
+        return None;
     }
     let data = &survey.object.section(place.section).data;
     let follows_trap = data[..place.offset as usize].last() == Some(&super::walk::INT3);
     let stands_apart = survey.has(place, mark::AFTER_STOP) || follows_trap || survey.stands_apart(place);
-    let is_exported = is_vouched && !survey.declared.labels_at(place).is_empty();
-    if !stands_apart && !is_exported {
-        return;
-    }
-    let is_known = survey.has(place, mark::START);
-    let Some(range) = (if is_known { Some(0..0) } else { trial(survey, place) }) else { return };
-    if !is_vouched {
-        survey.pin(place.section, range, Reason::UnprovedCode);
-    }
-    if is_vouched || !is_known {
-        let references = vec![(survey.object.address(place), How::Called)];
-        survey.follow_references(Found { references, ..Found::default() });
-    }
+    (stands_apart || !survey.declared.labels_at(place).is_empty()).then(|| trial(survey, place))?
 }
 
-/// The bytes that a function at `root` would take, with the filler behind it, if they read as one.
-fn trial(survey: &mut Survey, root: Place) -> Option<std::ops::Range<u32>> {
+/// Reads all that `root` leads to. `None` if that is no function.
+fn trial(survey: &mut Survey, root: Place) -> Option<Trial> {
     let (object, id) = (survey.object, root.section);
     let (section, text) = (object.section(id), survey.analysis.text(id));
     let mut decoder = Decoder::new(object.bitness, &section.data, DecoderOptions::NONE);
-    let (mut seen, mut pending, mut range) = (HashSet::new(), vec![root.offset], root.offset..root.offset);
+    let (mut seen, mut pending, mut trial) =
+        (HashSet::new(), vec![root.offset], Trial { ranges: Vec::new(), calls_function: false });
     while let Some(at) = pending.pop() {
         if text.has(at, mark::START | mark::ENTRY) || !seen.insert(at) {
             continue;
@@ -90,16 +105,21 @@ fn trial(survey: &mut Survey, root: Place) -> Option<std::ops::Range<u32>> {
         if (at..end).any(|at| text.has(at, mark::START | mark::BODY)) {
             return None;
         }
-        range = range.start.min(at)..range.end.max(end);
+        trial.ranges.push(at..end);
         if is_direct_branch(&instruction) {
             let target = object.locate_code(instruction.near_branch_target())?;
+            trial.calls_function |=
+                instruction.len() >= 5 && survey.analysis.text(target.section).has(target.offset, mark::ENTRY);
             pending.extend((target.section == id && !instruction.is_call_near()).then_some(target.offset));
         }
         let has_ended = may_not_return(&instruction) && section.data.get(end as usize) == Some(&super::walk::INT3);
         pending.extend((falls_through(&instruction) && !has_ended).then_some(end));
     }
-    let end = filler_end(object, id, range.end..text.len());
-    let is_closed =
-        text.has(end, mark::START | mark::NAMED) || end == text.len() || object.address(id.at(end)).is_multiple_of(16);
-    is_closed.then_some(range.start..end)
+    for range in &mut trial.ranges {
+        range.end = if seen.contains(&range.end) { range.end } else { filler_end(object, id, range.end..text.len()) };
+    }
+    let is_closed = |end: u32| {
+        text.has(end, mark::START | mark::NAMED) || end == text.len() || object.address(id.at(end)).is_multiple_of(16)
+    };
+    trial.ranges.iter().map(|range| range.end).max().is_none_or(is_closed).then_some(trial)
 }

@@ -10,10 +10,11 @@ use std::ops::Range;
 
 use super::{Form, Point, Scan};
 use crate::Reason;
-use crate::bytes::Cursor;
+use crate::bytes::{Cursor, read_uint, usizes};
 use crate::error::{Result, unsupported};
 use crate::model::{Object, Rigid, Role, SectionId};
 
+const FPO_SIZE: u32 = 16;
 const SIGNATURE: u64 = 4;
 pub(crate) const SYMBOLS: u64 = 0xf1;
 pub(crate) const LINES: u64 = 0xf2;
@@ -50,7 +51,21 @@ pub(crate) fn is_hot_patchable(object: &Object) -> bool {
     found
 }
 
+/// Each record of `.debug$F` holds a function's address, its length, the sizes of its frame, and its prolog's length.
+fn omitted_frames(scan: &mut Scan) {
+    for (host, section) in scan.object.sections_with(Role::Fpo) {
+        for at in (0..section.len() / FPO_SIZE).map(|nth| nth * FPO_SIZE) {
+            let Some(start) = scan.object.pointer(host.at(at)).map(Point::start) else { continue };
+            for field in [at + 4..at + 8, at + 14..at + 15] {
+                let length = read_uint(&section.data[usizes(&field)]);
+                scan.length(host, field, Form::Fixed, start, start.range_end(length));
+            }
+        }
+    }
+}
+
 pub(super) fn describe(scan: &mut Scan) -> Result<()> {
+    omitted_frames(scan);
     for (host, section) in scan.object.sections_with(Role::CodeView) {
         let outcome = each_subsection(&section.data, |kind, length_field, body| {
             scan.extent(host, length_field, Form::Fixed, body.end());

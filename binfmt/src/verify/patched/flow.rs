@@ -213,7 +213,7 @@ impl Run<'_> {
     fn is_guarded(&self, place: Place, instruction: &Instruction) -> bool {
         let end = place.offset + instruction.len() as u32;
         self.old.section(place.section).data.get(end as usize) == Some(&0xcc)
-            && !self.program.analysis().text(place.section).has(end, mark::AFTER_STOP)
+            && !self.program.analysis().text(place.section).has(end, mark::AFTER_STOP | mark::TARGET)
     }
 
     /// Whether an instruction of the output is one that was declared near `place`, and not the input's own.
