@@ -156,13 +156,15 @@ fn random_c_prints_the_same_checksum() {
             compiler = compiler.replace("-m32", "-m64").replace("-gsplit-dwarf", "");
         }
         let threshold = random.choice([4, 10, 32]).unwrap();
-        println!("seed {seed}: {compiler}, threshold {threshold}");
+        let others = ["", "", "align-branches,", "harden-sls,", "harden-sls,align-functions,align-branches,"];
+        let pad = format!("padfn --threshold {threshold} --passes {}pad-short", random.choice(others).unwrap());
+        println!("seed {seed}: {compiler}, {pad}");
         let scratch = Scratch::default();
         scratch.ok(&format!(
             "csmith --seed {seed} --max-funcs 5 > random.c; {compiler} -w -I/usr/include/csmith -c random.c -o in.o
-             padfn --strict --threshold {threshold} in.o -o out.o; padfn verify in.o out.o
+             {pad} in.o -o out.o; padfn verify in.o out.o
              {compiler} -w in.o -o plain.exe; {compiler} -w out.o -o padded.exe
-             padfn --threshold {threshold} plain.exe -o patched.exe; padfn verify plain.exe patched.exe"
+             {pad} plain.exe -o patched.exe; padfn verify plain.exe patched.exe"
         ));
         // Some of Csmith's programs never end.
         let (runner, patience) = if is_windows { ("wine", 15) } else { ("", 1) };
