@@ -14,7 +14,9 @@ fn find(function: &Function, mnemonic: Mnemonic) -> Inst {
     function.own_instructions().into_iter().find(|inst| inst.decoded().mnemonic() == mnemonic).unwrap()
 }
 
-struct Edits(fn(&Function) -> Vec<Edit>);
+type Editor = fn(&Function) -> Vec<Edit>;
+
+struct Edits(Editor);
 
 impl Pass for Edits {
     fn name(&self) -> &'static str {
@@ -29,7 +31,7 @@ impl Pass for Edits {
 }
 
 /// Runs passes over `in.o`, and tells why its function was left alone, if it was.
-fn rewrite(scratch: &Scratch, passes: &[fn(&Function) -> Vec<Edit>]) -> Result<Option<Reason>, padfn::Error> {
+fn rewrite(scratch: &Scratch, passes: &[Editor]) -> Result<Option<Reason>, padfn::Error> {
     let pipeline = Pipeline::new(passes.iter().map(|&edits| Box::new(Edits(edits)) as _).collect(), Filter::default());
     let reports = padfn::rewrite(scratch.path("in.o"), scratch.path("out.o"), &pipeline)?;
     Ok(reports[0].findings.functions[0].left_alone)
@@ -52,7 +54,7 @@ fn the_example_is_short_and_keeps_the_flags_that_are_read() {
 
 #[test]
 fn each_kind_of_edit_runs_where_it_should() {
-    let cases: [(fn(&Function) -> Vec<Edit>, i32); 5] = [
+    let cases: [(Editor, i32); 5] = [
         (|code| vec![Edit::Insert { before: find(code, Mnemonic::Neg).id(), bytes: INCREMENT.into() }], 9),
         (|code| vec![Edit::Append { after: find(code, Mnemonic::Mov).id(), bytes: INCREMENT.into() }], 7),
         (|code| vec![Edit::Append { after: find(code, Mnemonic::Jne).id(), bytes: INCREMENT.repeat(100) }], 106),
