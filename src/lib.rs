@@ -35,8 +35,10 @@
 #![warn(missing_docs)]
 
 mod audit;
+mod catalogue;
 #[doc(hidden)]
 pub mod cli;
+mod compiler;
 mod counters;
 mod documents;
 mod dwo;
@@ -49,9 +51,12 @@ mod listing;
 mod location;
 mod mca;
 mod opt_report;
+mod progress;
 mod record;
 mod remarks;
+mod response;
 mod rewrite;
+mod streams;
 mod summary;
 mod survey;
 mod terminal;
@@ -65,7 +70,7 @@ pub use padfn_binfmt::{
     Loop, Member, Object, Place, Program, Reason,
 };
 pub use padfn_passes::{
-    Filter, Findings, FunctionRemarks, Outcome, Pass, PassOptions, Pipeline, Policy, Remark, RemarkKind, Statistics,
-    pass_named,
+    Filter, Findings, FunctionRemarks, Outcome, Pass, PassOptions, Pipeline, Policy, Printout, Profile, Remark,
+    RemarkKind, Statistics, pass_named,
 };
 pub use padfn_sim as sim;

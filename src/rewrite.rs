@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::time::Instant;
 
 use padfn_binfmt::{Archive, Foreign, Function, Input, Object, Program, Reason};
 use padfn_passes::{Findings, Pipeline};
@@ -10,6 +11,7 @@ use rayon::prelude::*;
 use crate::dwo::{self, Destination};
 use crate::error::{Context, Result, Source};
 use crate::files::{self, OutputFile};
+use crate::progress;
 use crate::record::{Records, Wanted};
 
 /// What to do to each input.
@@ -70,14 +72,18 @@ pub(crate) fn file<'b>(bytes: &'b [u8], input: &Path, output: &Path, job: &Job) 
             object(&parsed, input, destination, job).about(input)?
         }
     };
+    progress::advance(bytes.len());
     let parts = vec![Part { member: None, fate: rewritten.fate }];
     Ok(Product { pieces: rewritten.bytes.map(|bytes| vec![bytes.into()]), companions: rewritten.companions, parts })
 }
 
 fn object(object: &Object, input: &Path, destination: Destination, job: &Job) -> padfn_binfmt::Result<RewrittenObject> {
+    let start = Instant::now();
     let program = Program::lift(object)?;
     let mut functions = program.functions();
+    let lifting = start.elapsed();
     let mut findings = job.pipeline.run(&mut functions)?;
+    let start = Instant::now();
     let (dwos, dwo_paths) = if functions.iter().any(Function::is_edited) {
         dwo::plan(object, input, destination)?
     } else {
@@ -85,6 +91,10 @@ fn object(object: &Object, input: &Path, destination: Destination, job: &Job) ->
     };
     let rewritten = program.rewrite(&functions, &dwos)?;
     findings.settle(&rewritten);
+    if !findings.times.is_empty() {
+        findings.times.insert(0, ("lift", lifting));
+        findings.times.push(("layout and verification", start.elapsed()));
+    }
     let records = job.wanted.take(input, object, &program, &functions, &findings, &rewritten)?;
     let companions = dwo_paths.into_iter().zip(rewritten.dwo_files);
     Ok(RewrittenObject {
@@ -103,6 +113,7 @@ fn members<'b>(archive: &Archive<'b>, input: &Path, output: &Path, job: &Job) ->
             Input::Foreign(foreign) => Ok(RewrittenObject::passed_through(foreign)),
             Input::Archive(_) => Ok(RewrittenObject::passed_through(Foreign::NestedArchive)),
         });
+        progress::advance(member.data().len());
         rewritten.about(Source { path: input, member: Some(&member.name()) })
     };
     let outcomes: Vec<Result<RewrittenObject>> = archive.members().par_iter().enumerate().map(rewrite).collect();

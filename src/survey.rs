@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use crate::error::{Context, Error, Result, Source};
-use crate::files;
+use crate::{progress, streams};
 
 /// In a folder, a file with one of these extensions is damaged if it is no object. Any other is just some other file.
 const OBJECT_EXTENSIONS: [&str; 8] = ["o", "obj", "a", "lib", "so", "dll", "exe", "rlib"];
@@ -59,7 +59,7 @@ impl Files {
     pub fn find(arguments: &[PathBuf]) -> Self {
         let mut files = Self::default();
         for argument in arguments {
-            if !argument.is_dir() {
+            if streams::is_standard(argument) || !argument.is_dir() {
                 files.list.push(File { path: argument.clone(), is_named: true });
                 continue;
             }
@@ -95,7 +95,8 @@ enum Visit<T> {
 impl<T: Send> Survey<T> {
     /// Calls `examine` on each object, in parallel. One that fails does not stop the others.
     pub fn run(files: Files, examine: impl Fn(&Object, Source) -> padfn_binfmt::Result<T> + Sync) -> Result<Self> {
-        let visits: Vec<_> = files.list.par_iter().flat_map_iter(|file| visit_file(file, &examine)).collect();
+        let visit_all = || files.list.par_iter().flat_map_iter(|file| visit_file(file, &examine)).collect();
+        let visits: Vec<_> = progress::during(&files.list, visit_all);
         let mut survey = Self { objects: Vec::new(), skipped: Vec::new(), errors: files.errors };
         if visits.is_empty() && survey.errors.is_empty() && !files.list.iter().any(|file| file.is_named) {
             return Err(Error("the folders hold no object, archive or program".into()));
@@ -115,7 +116,7 @@ fn visit_file<T: Send>(
     file: &File,
     examine: &(impl Fn(&Object, Source) -> padfn_binfmt::Result<T> + Sync),
 ) -> Vec<Result<Visit<T>>> {
-    let contents = match files::read(&file.path) {
+    let contents = match streams::read(&file.path) {
         Ok(contents) => contents,
         Err(error) => return vec![Err(error)],
     };
@@ -141,14 +142,18 @@ fn visit_file<T: Send>(
     };
     let visit_member = |member: &Member| {
         let (name, input) = (member.name(), Input::read(member.data()));
-        (!is_other_file(&input, Path::new(&*name), member.data()))
-            .then(|| visit(input, Source { member: Some(&name), ..source }))
+        let visited = (!is_other_file(&input, Path::new(&*name), member.data()))
+            .then(|| visit(input, Source { member: Some(&name), ..source }));
+        progress::advance(member.data().len());
+        visited
     };
-    match Input::read(&contents.bytes) {
-        Ok(Input::Archive(archive)) => archive.members().par_iter().filter_map(visit_member).collect(),
-        input if !file.is_named && is_other_file(&input, &file.path, &contents.bytes) => Vec::new(),
+    let visits = match Input::read(&contents) {
+        Ok(Input::Archive(archive)) => return archive.members().par_iter().filter_map(visit_member).collect(),
+        input if !file.is_named && is_other_file(&input, &file.path, &contents) => Vec::new(),
         input => vec![visit(input, source)],
-    }
+    };
+    progress::advance(contents.len());
+    visits
 }
 
 /// A linker script may stand in for a library, under the library's name.

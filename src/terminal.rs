@@ -70,6 +70,11 @@ pub(crate) fn note(message: impl Display) {
     _ = writeln!(io::stderr(), "padfn: {}", printable(&message.to_string()));
 }
 
+/// Writes to standard error, for text that must keep out of an output's way.
+pub(crate) fn print_aside(text: &str) {
+    _ = io::stderr().write_all(text.as_bytes());
+}
+
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
 pub(crate) fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
     let mut out = io::stdout().lock();

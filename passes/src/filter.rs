@@ -1,29 +1,63 @@
-//! Chooses functions by name.
+//! Chooses functions by name, and by a profile.
+
+use std::collections::HashSet;
 
 use glob::Pattern;
 use padfn_binfmt::Function;
 
+use crate::profile::Profile;
+
 /// Which functions the passes see. A pattern matches a function if it matches any of its symbols.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
-    only: Vec<Pattern>,
-    skip: Vec<Pattern>,
+    only: Option<Patterns>,
+    skip: Option<Patterns>,
+    profile: Option<Profile>,
+}
+
+/// A long list is mostly plain names, which are looked up and not tried one by one.
+#[derive(Debug, Clone, Default)]
+struct Patterns {
+    names: HashSet<String>,
+    globs: Vec<Pattern>,
+}
+
+impl Patterns {
+    fn parse(texts: &[String]) -> Result<Option<Self>, String> {
+        let mut patterns = Self::default();
+        for text in texts {
+            if text.contains(['*', '?', '[']) {
+                let glob =
+                    Pattern::new(text).map_err(|error| format!("the pattern `{text}` is invalid: {}", error.msg));
+                patterns.globs.push(glob?);
+            } else {
+                patterns.names.insert(text.clone());
+            }
+        }
+        Ok((!texts.is_empty()).then_some(patterns))
+    }
+
+    fn matches(&self, function: &Function) -> bool {
+        let mut names = function.names().chain([function.name()]);
+        names.any(|name| self.names.contains(&*name) || self.globs.iter().any(|glob| glob.matches(&name)))
+    }
 }
 
 impl Filter {
     /// Takes the functions that match one of `only`, or all if it is empty, less those that match one of `skip`.
     pub fn new(only: &[String], skip: &[String]) -> Result<Self, String> {
-        let parse = |text: &String| {
-            Pattern::new(text).map_err(|error| format!("the pattern `{text}` is invalid: {}", error.msg))
-        };
-        Ok(Self {
-            only: only.iter().map(parse).collect::<Result<_, _>>()?,
-            skip: skip.iter().map(parse).collect::<Result<_, _>>()?,
-        })
+        Ok(Self { only: Patterns::parse(only)?, skip: Patterns::parse(skip)?, profile: None })
+    }
+
+    /// Leaves out the functions that are not hot, too.
+    #[must_use]
+    pub fn with_profile(self, profile: Profile) -> Self {
+        Self { profile: Some(profile), ..self }
     }
 
     pub(crate) fn admits(&self, function: &Function) -> bool {
-        let matches = |pattern: &Pattern| function.names().chain([function.name()]).any(|name| pattern.matches(&name));
-        (self.only.is_empty() || self.only.iter().any(matches)) && !self.skip.iter().any(matches)
+        self.only.as_ref().is_none_or(|only| only.matches(function))
+            && self.skip.as_ref().is_none_or(|skip| !skip.matches(function))
+            && self.profile.as_ref().is_none_or(|profile| profile.is_hot(function))
     }
 }

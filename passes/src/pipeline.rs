@@ -1,5 +1,7 @@
 //! The pass manager: runs passes in order on each function, and functions in parallel.
 
+use std::time::Duration;
+
 use padfn_binfmt::{Edit, Function, Reason, Result, Rewritten};
 use rayon::prelude::*;
 
@@ -7,6 +9,7 @@ use crate::filter::Filter;
 use crate::pass::Pass;
 use crate::remark::{Argument, Remark, RemarkKind};
 use crate::statistics::Statistics;
+use crate::trace::{self, Printout, Trace};
 
 /// Most functions take a fraction of a microsecond, so a thread is given many at a time.
 const BATCH: usize = 256;
@@ -15,6 +18,7 @@ const BATCH: usize = 256;
 pub struct Pipeline {
     passes: Vec<Box<dyn Pass>>,
     filter: Filter,
+    tracing: trace::Settings,
 }
 
 /// What the passes said of one function.
@@ -43,29 +47,51 @@ pub struct Findings {
     pub functions: Vec<FunctionRemarks>,
     /// Complete once [`Self::settle`] has been called.
     pub statistics: Statistics,
+    /// What [`Pipeline::print_after`] asks for, in the order of the file.
+    pub printouts: Vec<Printout>,
+    /// If the pipeline is [timed](Pipeline::timed): each step, with its time summed over the threads.
+    pub times: Vec<(&'static str, Duration)>,
 }
 
 impl Pipeline {
     /// A pipeline that runs `passes` in order.
     pub fn new(passes: Vec<Box<dyn Pass>>, filter: Filter) -> Self {
-        Self { passes, filter }
+        Self { passes, filter, tracing: trace::Settings::default() }
+    }
+
+    /// Keeps a listing of each function as the pass of this name leaves it.
+    #[must_use]
+    pub fn print_after(mut self, pass: &str) -> Self {
+        self.tracing.print_after.push(pass.into());
+        self
+    }
+
+    /// Measures the time that each pass takes.
+    #[must_use]
+    pub fn timed(mut self) -> Self {
+        self.tracing.is_timed = true;
+        self
     }
 
     /// Runs the passes, and applies their edits to the functions.
     pub fn run(&self, functions: &mut [Function]) -> Result<Findings> {
         let statistics = Statistics { functions: functions.len() as u64, ..Statistics::default() };
+        let trace = Trace::new(&self.tracing, self.passes.len());
         let each = functions.par_iter_mut().with_min_len(BATCH).enumerate();
-        let outcomes: Vec<_> = each.filter_map(|(index, function)| self.run_on(index, function).transpose()).collect();
-        Ok(Findings { functions: outcomes.into_iter().collect::<Result<_>>()?, statistics })
+        let outcomes: Vec<_> =
+            each.filter_map(|(index, function)| self.run_on(index, function, &trace).transpose()).collect();
+        let (printouts, times) = trace.finish(&self.passes);
+        Ok(Findings { functions: outcomes.into_iter().collect::<Result<_>>()?, statistics, printouts, times })
     }
 
-    fn run_on(&self, index: usize, function: &mut Function) -> Result<Option<FunctionRemarks>> {
+    fn run_on(&self, index: usize, function: &mut Function, trace: &Trace) -> Result<Option<FunctionRemarks>> {
         if !self.filter.admits(function) {
             return Ok(None);
         }
         let (mut remarks, mut unedited_analyses, mut aligner) = (Vec::new(), Vec::new(), ("", 0));
         for (stage, pass) in self.passes.iter().enumerate() {
             let signed = |remark| Remark { pass: pass.name(), stage, ..remark };
+            let start = trace.start();
             let outcome = pass.run(function);
             if outcome.remarks.iter().any(is_analysis) && function.is_edited() {
                 unedited_analyses
@@ -75,6 +101,7 @@ impl Pipeline {
                 aligner = (pass.name(), stage);
             }
             function.apply(outcome.edits)?;
+            trace.end(start, stage, &**pass, index, function);
             remarks.extend(outcome.remarks.into_iter().map(signed));
         }
         let is_notable = function.is_edited() || !remarks.is_empty();

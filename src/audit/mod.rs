@@ -1,15 +1,16 @@
-//! Finds the short returns of files, and asks layout which of them it could pad.
+//! Finds what the passes would change in files, and asks layout which of those changes it could make.
 
 pub(crate) mod baseline;
+mod changes;
 pub(crate) mod sarif;
 pub(crate) mod text;
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use padfn_binfmt::source::{Lines, demangle};
 use padfn_binfmt::{Function, Object, Program};
-use padfn_passes::{Filter, PadShort, Pipeline, ShortReturn};
+use padfn_passes::{PadShort, Pipeline, Remark, ShortReturn};
 use serde::Serialize;
 
 use crate::dwo;
@@ -20,11 +21,13 @@ use crate::survey::{Origin, Survey};
 
 /// The version of the JSON form, which is also that of baselines.
 const VERSION: u32 = 1;
+const PAD_SHORT: &str = "pad-short";
 
 /// An audit of some files. This is its JSON form too.
 #[derive(Serialize)]
 pub(crate) struct Audit {
     version: u32,
+    pub passes: Vec<String>,
     pub threshold: u32,
     pub summary: Summary,
     pub findings: Vec<Finding>,
@@ -40,24 +43,28 @@ pub(crate) struct Summary {
     pub objects: usize,
     pub functions: usize,
     pub short_functions: usize,
+    pub functions_with_findings: usize,
     pub findings: usize,
     pub fixable: usize,
     /// Those of the findings that the baseline has.
     pub known: usize,
 }
 
-/// One short return.
+/// One short return, or one change that another pass would make.
 #[derive(Serialize)]
 pub(crate) struct Finding {
     #[serde(flatten)]
     pub origin: Origin,
+    pub pass: &'static str,
+    pub message: String,
     pub function: String,
     pub symbol: String,
     pub section: String,
     pub address: u64,
     pub source: Option<Location>,
-    pub cycles: u32,
-    pub nops: u32,
+    /// These two are known for a short return.
+    pub cycles: Option<u32>,
+    pub nops: Option<u32>,
     pub path: Vec<Step>,
     pub fixable: bool,
     pub reason: Option<Cause>,
@@ -93,34 +100,41 @@ pub(crate) struct Gap {
 pub(crate) struct Part {
     functions: usize,
     short_functions: usize,
+    functions_with_findings: usize,
     findings: Vec<Finding>,
     gaps: Vec<Gap>,
     drawings: (Origin, Vec<Drawing>),
 }
 
 pub(crate) struct Auditor {
-    pass: PadShort,
-    pipeline: Pipeline,
-    draws: bool,
+    /// Those of the pipeline's passes.
+    pub names: Vec<String>,
+    pub pass: PadShort,
+    pub pipeline: Pipeline,
+    pub draws: bool,
 }
 
 impl Auditor {
-    pub fn new(pass: PadShort, filter: Filter, draws: bool) -> Self {
-        Self { pipeline: Pipeline::new(vec![Box::new(pass.clone())], filter), pass, draws }
-    }
-
     pub fn examine(&self, object: &Object, source: Source) -> padfn_binfmt::Result<Part> {
         let program = Program::lift(object)?;
         let mut functions = program.functions();
-        let short = self.pipeline.run(&mut functions)?.functions;
+        let said = self.pipeline.run(&mut functions)?;
+        // The paths can be shown where pad-short sees the input's code, and not another pass's result.
+        let shows_paths = |remark: &Remark| remark.stage == 0 && remark.pass == PAD_SHORT;
+        let short = said.functions.iter().filter(|function| function.remarks.iter().any(shows_paths));
+        let short: Vec<_> = short.map(|function| function.index).collect();
         let origin = Origin::from(source);
         let describe = || {
             let lines = LazyCell::new(|| location::lines(object, source.path));
             let (mut findings, mut drawings) = (Vec::new(), Vec::new());
-            for index in short.iter().map(|function| function.index) {
+            for &index in &short {
                 let function = functions[index].unedited();
                 let returns = self.pass.short_returns(&function);
-                findings.extend(returns.iter().map(|short| (index, Finding::new(&origin, &function, short, &lines))));
+                findings.extend(
+                    returns
+                        .iter()
+                        .map(|short| (index, Finding::new(&origin, &function, short, self.pass.threshold, &lines))),
+                );
                 drawings.extend(self.draws.then(|| Drawing::new(&program, &function, returns, &lines)));
             }
             (findings, drawings)
@@ -134,7 +148,13 @@ impl Auditor {
             reason: refusals.get(&index).cloned(),
             ..finding
         };
-        let findings = findings.into_iter().map(judge).collect();
+        let mut findings: Vec<_> = findings.into_iter().map(judge).collect();
+        let mut affected: HashSet<_> = short.iter().copied().collect();
+        if self.names != [PAD_SHORT] {
+            let changes = changes::find(object, &program, &functions, said, source, |remark| !shows_paths(remark))?;
+            affected.extend(changes.iter().map(|&(index, _)| index));
+            findings.extend(changes.into_iter().map(|(_, finding)| finding));
+        }
         let gap = |piece: padfn_binfmt::Unanalysed| Gap {
             origin: origin.clone(),
             address: Some(object.address(piece.start)),
@@ -149,6 +169,7 @@ impl Auditor {
         Ok(Part {
             functions: functions.len(),
             short_functions: short.len(),
+            functions_with_findings: affected.len(),
             findings,
             gaps,
             drawings: (origin, drawings),
@@ -161,6 +182,7 @@ impl Auditor {
         for part in survey.objects {
             summary.functions += part.functions;
             summary.short_functions += part.short_functions;
+            summary.functions_with_findings += part.functions_with_findings;
             findings.extend(part.findings);
             unanalysed.extend(part.gaps);
             drawings.push(part.drawings);
@@ -175,7 +197,16 @@ impl Auditor {
             reason: Cause { code: "unsupported", message },
         }));
         let errors = survey.errors.iter().map(ToString::to_string).collect();
-        Audit { version: VERSION, threshold: self.pass.threshold, summary, findings, unanalysed, errors, drawings }
+        Audit {
+            version: VERSION,
+            passes: self.names.clone(),
+            threshold: self.pass.threshold,
+            summary,
+            findings,
+            unanalysed,
+            errors,
+            drawings,
+        }
     }
 }
 
@@ -200,18 +231,20 @@ fn refusals(
 }
 
 impl Finding {
-    fn new(origin: &Origin, function: &Function, short: &ShortReturn, lines: &Lines) -> Self {
+    fn new(origin: &Origin, function: &Function, short: &ShortReturn, threshold: u32, lines: &Lines) -> Self {
         let path: Vec<_> = short.path.iter().filter_map(|&id| function.instruction(id)).collect();
         let (load, symbol) = (short.path.last().copied().unwrap_or(short.pad_before), lines.name(function));
         Self {
             origin: origin.clone(),
+            pass: PAD_SHORT,
+            message: format!("returns after {} of {threshold} cycles", short.cycles),
             function: demangle(&symbol).into(),
             symbol: symbol.into(),
             section: function.section_name().into(),
             address: function.address(load),
             source: Location::near(lines, function, load.place()),
-            cycles: short.cycles,
-            nops: short.nops,
+            cycles: Some(short.cycles),
+            nops: Some(short.nops),
             path: path
                 .iter()
                 .map(|inst| Step { address: function.address(inst.id()), text: function.text(inst) })
@@ -227,13 +260,13 @@ impl Finding {
         self.known != Some(true)
     }
 
-    /// What is wrong, and what padfn can do about it.
-    pub fn verdict(&self, threshold: u32) -> (String, String) {
-        let remedy = match &self.reason {
-            None => format!("fixable with {}", crate::terminal::count(self.nops, "NOP")),
-            Some(Cause { code, message }) => format!("not fixable: {message} [{code}]"),
-        };
-        (format!("returns after {} of {threshold} cycles", self.cycles), remedy)
+    /// What padfn can do about it.
+    pub fn remedy(&self) -> String {
+        match (&self.reason, self.nops) {
+            (None, Some(nops)) => format!("fixable with {}", crate::terminal::count(nops, "NOP")),
+            (None, None) => format!("fixable by {}", self.pass),
+            (Some(Cause { code, message }), _) => format!("not fixable: {message} [{code}]"),
+        }
     }
 }
 

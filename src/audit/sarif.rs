@@ -3,7 +3,8 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Audit, Finding, Gap};
+use super::{Audit, Finding, Gap, PAD_SHORT};
+use crate::catalogue;
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const SHORT_RETURN: &str = "short-return";
@@ -12,7 +13,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b
 
 pub(crate) fn log(audit: &Audit, is_strict: bool) -> Value {
     let rule = |id, name, short, help| json!({ "id": id, "name": name, "shortDescription": { "text": short }, "fullDescription": { "text": help }, "help": { "text": help } });
-    let rules = [
+    let mut rules = vec![
         rule(
             SHORT_RETURN,
             "ShortReturn",
@@ -22,7 +23,11 @@ pub(crate) fn log(audit: &Audit, is_strict: bool) -> Value {
         ),
         rule(NOT_ANALYSED, "NotAnalysed", "Code could not be analysed", "Short returns in this code are not found."),
     ];
-    let findings = audit.findings.iter().map(|finding| short_return(finding, audit.threshold));
+    let is_run = |name| name != PAD_SHORT && audit.passes.iter().any(|pass| pass == name);
+    for pass in catalogue::PASSES.iter().filter(|pass| is_run(pass.name)) {
+        rules.push(rule(pass.name, pass.name, pass.summary, pass.summary));
+    }
+    let findings = audit.findings.iter().map(result);
     let results: Vec<_> = findings.chain(audit.unanalysed.iter().map(|gap| not_analysed(gap, is_strict))).collect();
     let failures: Vec<_> =
         audit.errors.iter().map(|error| json!({ "level": "error", "message": message(error) })).collect();
@@ -37,8 +42,9 @@ pub(crate) fn log(audit: &Audit, is_strict: bool) -> Value {
     })
 }
 
-fn short_return(finding: &Finding, threshold: u32) -> Value {
-    let (fault, remedy) = finding.verdict(threshold);
+fn result(finding: &Finding) -> Value {
+    let (fault, remedy) = (&finding.message, finding.remedy());
+    let link = if finding.cycles.is_some() { "" } else { ":" };
     let binary = in_binary(&finding.origin.file, Some(finding.address));
     let physical = finding.source.as_ref().map_or(binary.clone(), |source| {
         let mut region = json!({ "startLine": source.line });
@@ -49,9 +55,9 @@ fn short_return(finding: &Finding, threshold: u32) -> Value {
     });
     let path: Vec<_> = finding.path.iter().map(|step| &step.text).collect();
     let mut result = json!({
-        "ruleId": SHORT_RETURN,
+        "ruleId": if finding.pass == PAD_SHORT { SHORT_RETURN } else { finding.pass },
         "level": "warning",
-        "message": message(&format!("{} in {} {fault}; {remedy}.", finding.function, finding.origin)),
+        "message": message(&format!("{} in {}{link} {fault}; {remedy}.", finding.function, finding.origin)),
         "analysisTarget": binary["artifactLocation"],
         "locations": [{
             "physicalLocation": physical,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Audit, Summary};
+use super::{Audit, PAD_SHORT, Summary};
 use crate::terminal::{Palette, Tone, count, printable};
 
 pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
@@ -11,7 +11,7 @@ pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
         return text;
     }
     for finding in audit.findings.iter().filter(|finding| finding.is_new()) {
-        let (fault, remedy) = finding.verdict(audit.threshold);
+        let (fault, remedy) = (printable(&finding.message), finding.remedy());
         let line = finding.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
         _ = writeln!(
             text,
@@ -36,11 +36,12 @@ pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
 }
 
 fn summary(audit: &Audit) -> String {
-    let Summary { functions, short_functions, findings, fixable, known, .. } = audit.summary;
+    let Summary { functions, functions_with_findings, findings, fixable, known, .. } = audit.summary;
     let functions = count(functions, "function");
+    let noun = if audit.passes == [PAD_SHORT] { "short return" } else { "finding" };
     let mut line = match findings {
-        0 => format!("no short returns in {functions}"),
-        _ => format!("{} in {short_functions} of {functions}, {fixable} fixable", count(findings, "short return")),
+        0 => format!("no {noun}s in {functions}"),
+        _ => format!("{} in {functions_with_findings} of {functions}, {fixable} fixable", count(findings, noun)),
     };
     if audit.findings.iter().any(|finding| finding.known.is_some()) {
         _ = write!(line, "; {} new, {known} in the baseline", findings - known);

@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 
 use super::Status;
-use super::options::{Padding, Selection};
+use super::options::{Passes, Selection};
 use super::threads::Threads;
 use crate::audit::baseline::Baseline;
 use crate::audit::{Audit, Auditor, Finding, sarif, text};
 use crate::error::Result;
 use crate::survey::{Files, Survey};
 use crate::terminal::Palette;
-use crate::{documents, html, terminal};
+use crate::{documents, html, streams, terminal};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Objects, archives, programs, libraries, or folders of them
+    /// Objects, archives, programs, libraries, or folders of them; - is standard input
     #[arg(value_name = "IN", required = true)]
     inputs: Vec<PathBuf>,
     /// What to print
@@ -32,7 +32,7 @@ pub(super) struct Args {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    padding: Padding,
+    passes: Passes,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -49,10 +49,16 @@ enum Format {
 pub(super) fn run(args: &Args) -> Result<Status> {
     let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
     let draws = args.report.as_deref().is_some_and(documents::is_html);
-    let auditor = Auditor::new(args.padding.pass(), args.selection.filter()?, draws);
+    let auditor = Auditor {
+        names: args.passes.names.clone(),
+        pass: args.passes.padding.pass(),
+        pipeline: args.passes.pipeline(args.selection.filter()?),
+        draws,
+    };
     let files = Files::find(&args.inputs);
     if let Some(report) = &args.report {
-        let named = files.list.iter().filter(|file| file.is_named).map(|file| &file.path);
+        let named =
+            files.list.iter().filter(|file| file.is_named && !streams::is_standard(file)).map(|file| &file.path);
         documents::check_destination(report, named.chain(&args.baseline))?;
     }
     args.threads.start(&files.list)?;

@@ -1,34 +1,33 @@
 //! The command line.
 
 mod audit;
+mod cc;
 mod cfg;
 mod counters;
+mod examples;
+mod manual;
 mod mca;
 mod opt_report;
 mod options;
 mod reports;
 mod rewrite;
 mod threads;
+mod tracing;
 mod verify;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::terminal;
-
-const EXAMPLES: &str = "\
-Examples:
-  padfn in.o -o out.o                Pad an object
-  padfn libfoo.a --in-place --stats  Pad a library, and say what changed
-  padfn verify in.o out.o            Check that out.o is in.o, padded
-  padfn audit build/                 List the short returns in a folder
-
-Exit status: 0 done or clean, 1 findings, 2 error.";
+use crate::error::Result;
+use crate::response::Quoting;
+use crate::{catalogue, terminal};
 
 /// Rewrites x86 machine code. By default, pads functions that return too early for Intel Atom.
 #[derive(Parser)]
-#[command(name = "padfn", version, after_help = EXAMPLES, arg_required_else_help = true)]
+#[command(name = "padfn", version, after_help = examples::MAIN, arg_required_else_help = true)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 struct Cli {
     #[command(subcommand)]
@@ -39,19 +38,36 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List the returns that come too early, and exit 1 if there are any
+    /// List the returns that come too early, or what other passes would change, and exit 1 if there are any
+    #[command(after_help = examples::AUDIT)]
     Audit(audit::Args),
     /// Count instructions by kind, for each function and in total
+    #[command(after_help = examples::COUNTERS)]
     Counters(counters::Args),
     /// Show a function's control-flow graph, with latencies and short paths
+    #[command(after_help = examples::CFG)]
     Cfg(cfg::Args),
     /// Print source files annotated with optimisation remarks
+    #[command(after_help = examples::OPT_REPORT)]
     OptReport(opt_report::Args),
     /// Check that a file is another one, padded: the same code, references and metadata
+    #[command(after_help = examples::VERIFY)]
     Verify(verify::Args),
     /// Simulate how a processor runs machine code, as llvm-mca does
     #[command(disable_help_flag = true)]
     Mca(mca::Args),
+    /// Run a compiler, and rewrite what it made
+    #[command(after_help = examples::CC)]
+    Cc(cc::Args),
+    /// List the passes and their options
+    #[command(after_help = examples::PASSES)]
+    Passes,
+    /// Print a script with which a shell completes padfn's arguments
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions(manual::Completions),
+    /// Print the man page
+    #[command(after_help = examples::MAN)]
+    Man(manual::Man),
 }
 
 /// How a command ended. The worst of several counts.
@@ -72,13 +88,35 @@ impl Status {
     }
 }
 
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}
+
 /// Runs padfn with the arguments of this process.
 pub fn main() -> ExitCode {
-    let is_opt_report = std::env::args_os().nth(1).is_some_and(|word| word == "opt-report");
-    let cli = Cli::parse_from(
-        std::env::args_os().map(|word| if is_opt_report { opt_report::with_two_dashes(word) } else { word }),
-    );
-    let outcome = match &cli.command {
+    arguments().and_then(|words| run(&Cli::parse_from(words))).unwrap_or_else(|error| {
+        terminal::note(error);
+        Status::Error.into()
+    })
+}
+
+fn arguments() -> Result<Vec<OsString>> {
+    let words: Vec<_> = std::env::args_os().collect();
+    // A compiler reads its own response files.
+    if words.get(1).is_some_and(|word| word == "cc") {
+        return Ok(words);
+    }
+    let takes_list = |flag: &OsString| flag == "--only" || flag == "--skip";
+    let opens = |before: Option<&OsString>, path: &Path| path.exists() && before.is_some_and(|word| !takes_list(word));
+    let words = Quoting::HOST.expand(&words, opens)?;
+    let is_opt_report = words.get(1).is_some_and(|word| word == "opt-report");
+    Ok(if is_opt_report { words.into_iter().map(opt_report::with_two_dashes).collect() } else { words })
+}
+
+fn run(cli: &Cli) -> Result<ExitCode> {
+    let status = match &cli.command {
         None => rewrite::run(&cli.rewrite),
         Some(Command::Audit(args)) => audit::run(args),
         Some(Command::Counters(args)) => counters::run(args),
@@ -86,10 +124,10 @@ pub fn main() -> ExitCode {
         Some(Command::OptReport(args)) => opt_report::run(args),
         Some(Command::Verify(args)) => verify::run(args),
         Some(Command::Mca(args)) => mca::run(args),
+        Some(Command::Cc(args)) => return cc::run(args),
+        Some(Command::Passes) => terminal::print(&catalogue::list(&Cli::command())).map(|()| Status::Clean),
+        Some(Command::Completions(args)) => manual::completions(args, Cli::command()),
+        Some(Command::Man(args)) => manual::man(args, Cli::command()),
     };
-    let status = outcome.unwrap_or_else(|error| {
-        terminal::note(error);
-        Status::Error
-    });
-    ExitCode::from(status as u8)
+    status.map(ExitCode::from)
 }

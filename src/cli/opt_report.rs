@@ -1,7 +1,6 @@
 //! `padfn opt-report REMARKS...`.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use glob::Pattern;
@@ -13,7 +12,7 @@ use crate::opt_report::{Report, Style};
 use crate::remarks::{self, Format, Kind, Record};
 use crate::survey::Files;
 use crate::terminal::{self, Palette};
-use crate::{documents, files};
+use crate::{documents, streams};
 
 /// How the names of remark files end, in a folder.
 const ENDINGS: [&str; 6] = [".opt.yaml", ".opt.yml", ".opt.bitstream", ".opt.ld.yaml", ".remarks.yaml", ".remarks"];
@@ -79,19 +78,10 @@ impl Args {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    if path != Path::new("-") {
-        return Ok(files::read(path)?.bytes.to_vec());
-    }
-    let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes).about(path)?;
-    Ok(bytes)
-}
-
 /// A compiler's own names, or any YAML that starts as remarks do.
 fn holds_remarks(path: &Path) -> bool {
     let starts_as_remarks =
-        || read(path).is_ok_and(|bytes| documents::decode(&bytes).trim_start().starts_with("--- !"));
+        || streams::read(path).is_ok_and(|bytes| documents::decode(&bytes).trim_start().starts_with("--- !"));
     ENDINGS.iter().any(|ending| path.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes()))
         || documents::has_extension(path, "bitstream")
         || ["yaml", "yml"].iter().any(|extension| documents::has_extension(path, extension)) && starts_as_remarks()
@@ -119,7 +109,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             report.add(record)
         }
     };
-    let mut read_file = |path: &Path| remarks::read(&read(path)?, args.format, &mut take).about(path);
+    let mut read_file = |path: &Path| remarks::read(&streams::read(path)?, args.format, &mut take).about(path);
     let failures: Vec<_> = list.iter().filter_map(|file| read_file(&file.path).err()).collect();
     let has_nothing = failures.len() == list.len();
     errors.extend(failures);

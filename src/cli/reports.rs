@@ -11,7 +11,7 @@ use crate::record::Wanted;
 use crate::remarks::yaml;
 use crate::rewrite::{Fate, Part};
 use crate::survey::Origin;
-use crate::{documents, html, terminal};
+use crate::{documents, html};
 
 #[derive(clap::Args)]
 pub(super) struct Reports {
@@ -36,8 +36,7 @@ impl Reports {
     }
 
     /// `notes` are the lines that the run printed.
-    pub fn write(&self, passes: &[String], parts: Vec<(&Path, Part)>, notes: Vec<String>) -> Result<()> {
-        print_counters(passes, &parts)?;
+    pub fn write(&self, parts: Vec<(&Path, Part)>, notes: Vec<String>) -> Result<()> {
         let (mut remarks, mut objects, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         for (path, part) in parts {
             let Fate::Examined { records, .. } = part.fate else { continue };
@@ -60,7 +59,8 @@ impl Reports {
     }
 }
 
-fn print_counters(passes: &[String], parts: &[(&Path, Part)]) -> Result<()> {
+/// The totals of each `counters` pass, if there is any.
+pub(super) fn counters(passes: &[String], parts: &[(&Path, Part)]) -> String {
     let total = |stage: usize| {
         let mut counts = Counts::default();
         for (_, part) in parts {
@@ -71,5 +71,5 @@ fn print_counters(passes: &[String], parts: &[(&Path, Part)]) -> Result<()> {
         (passes[..stage].last().map_or("input".into(), |earlier| format!("after {earlier}")), counts)
     };
     let stages: Vec<_> = (0..passes.len()).filter(|&stage| passes[stage] == Counters::NAME).map(total).collect();
-    if stages.is_empty() { Ok(()) } else { terminal::print(&render::stages(&stages)) }
+    if stages.is_empty() { String::new() } else { render::stages(&stages) }
 }

@@ -4,27 +4,27 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
-use clap::builder::PossibleValuesParser;
-use padfn_passes::{PASS_NAMES, PassOptions, Pipeline, pass_named};
+use padfn_binfmt::Object;
 use rayon::prelude::*;
 
 use super::Status;
-use super::options::{Padding, Selection};
+use super::options::{Passes, Selection};
 use super::reports::Reports;
 use super::threads::Threads;
+use super::tracing::Tracing;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, OutputFile};
 use crate::rewrite::{self, Job, Part};
 use crate::summary::{self, Summary};
-use crate::terminal;
+use crate::{progress, streams, terminal};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("destination").required(true))]
 pub(super) struct Args {
-    /// Objects, archives, programs or shared libraries
+    /// Objects, archives, programs or shared libraries; - is standard input
     #[arg(value_name = "IN", required = true)]
     inputs: Vec<PathBuf>,
-    /// Write the one input's output to this file
+    /// Write the one input's output to this file; - is standard output
     #[arg(short, long, value_name = "OUT", group = "destination")]
     output: Option<PathBuf>,
     /// Write each output to this folder, under its input's name
@@ -33,14 +33,8 @@ pub(super) struct Args {
     /// Replace each input
     #[arg(long, group = "destination")]
     in_place: bool,
-    /// The passes to run, in order
-    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "pad-short", value_parser = PossibleValuesParser::new(PASS_NAMES))]
-    passes: Vec<String>,
     #[command(flatten)]
-    padding: Padding,
-    /// What align-functions aligns each function to: a power of two, up to 4096
-    #[arg(long, value_name = "BYTES", default_value_t = PassOptions::default().align_functions.boundary, value_parser = super::options::boundary)]
-    function_alignment: u32,
+    passes: Passes,
     #[command(flatten)]
     selection: Selection,
     /// Print what changed, and which functions were left alone and why
@@ -55,20 +49,17 @@ pub(super) struct Args {
     #[command(flatten)]
     reports: Reports,
     #[command(flatten)]
+    tracing: Tracing,
+    #[command(flatten)]
     threads: Threads,
 }
 
 impl Args {
-    fn pipeline(&self) -> Result<Pipeline> {
-        let mut options = PassOptions::default();
-        options.pad_short = self.padding.pass();
-        options.align_functions.boundary = self.function_alignment;
-        let passes = self.passes.iter().filter_map(|name| pass_named(name, &options)).collect();
-        Ok(Pipeline::new(passes, self.selection.filter()?))
-    }
-
     /// The output of each input.
     fn outputs(&self) -> Result<Vec<PathBuf>> {
+        if self.output.is_none() && self.inputs.iter().any(streams::is_standard) {
+            return Err(Error("standard input has no name for an output to take: use -o".into()));
+        }
         let Some(folder) = &self.out_dir else {
             return match (&self.output, self.inputs.len()) {
                 (None, _) => Ok(self.inputs.clone()),
@@ -92,17 +83,22 @@ impl Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
-    let padding = args.padding.pass();
+    let padding = args.passes.padding.pass();
     let job = Job {
-        pipeline: &args.pipeline()?,
+        pipeline: &args.tracing.attach(args.passes.pipeline(args.selection.filter()?), &args.passes.names)?,
         wanted: args.reports.wanted(&padding),
         drops_signature: args.drop_signature,
     };
     let outputs = args.outputs()?;
-    args.reports.check(args.inputs.iter().chain(&outputs))?;
+    let is_piped = outputs.iter().any(streams::is_standard);
+    if is_piped {
+        streams::check_binary_output()?;
+    }
+    args.reports.check(args.inputs.iter().filter(|input| !streams::is_standard(input)).chain(&outputs))?;
     args.threads.start(&args.inputs)?;
     let jobs = args.inputs.par_iter().zip(&outputs);
-    let outcomes: Vec<_> = jobs.map(|(input, output)| rewrite_file(input, output, &job, args.strict)).collect();
+    let rewrite_all = || jobs.map(|(input, output)| rewrite_file(input, output, &job, args.strict)).collect();
+    let outcomes: Vec<_> = progress::during(&args.inputs, rewrite_all);
 
     let mut status = Status::Clean;
     let (mut summaries, mut all_parts, mut notes) = (Vec::new(), Vec::new(), Vec::new());
@@ -122,26 +118,42 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             }
         }
     }
+    args.tracing.print(&all_parts);
     notes.iter().for_each(terminal::note);
-    if args.stats && !summaries.is_empty() {
-        terminal::print(&summary::statistics(&summaries))?;
-    }
     if !summaries.is_empty() {
-        args.reports.write(&args.passes, all_parts, notes)?;
+        let statistics = if args.stats { summary::statistics(&summaries) } else { String::new() };
+        let totals = statistics + &super::reports::counters(&args.passes.names, &all_parts);
+        if is_piped {
+            terminal::print_aside(&totals)
+        } else {
+            terminal::print(&totals)?
+        }
+        args.reports.write(all_parts, notes)?;
     }
     Ok(status)
 }
 
-fn rewrite_file(input: &Path, output: &Path, job: &Job, strict: bool) -> Result<(Summary, Vec<Part>)> {
-    let file = files::read(input)?;
-    let product = rewrite::file(&file.bytes, input, output, job)?;
+pub(super) fn rewrite_file(input: &Path, output: &Path, job: &Job, strict: bool) -> Result<(Summary, Vec<Part>)> {
+    let (bytes, permissions) = match streams::is_standard(input) {
+        true => (streams::read(input)?, None),
+        false => files::read(input).map(|file| (file.bytes, Some(file.permissions)))?,
+    };
+    let is_piped = streams::is_standard(output);
+    let product = rewrite::file(&bytes, input, if is_piped { Path::new("/dev/stdout") } else { output }, job)?;
     let summary = Summary::new(input, &product.parts);
-    let is_withheld = strict && summary.is_incomplete;
-    if !is_withheld && (product.pieces.is_some() || !files::is_same_file(input, output)) {
+    let is_needless = product.pieces.is_none() && !is_piped && files::is_same_file(input, output);
+    if is_needless || strict && summary.is_incomplete {
+        return Ok((summary, product.parts));
+    }
+    let pieces = product.pieces.unwrap_or_else(|| vec![bytes.as_slice().into()]);
+    if is_piped {
+        pieces.iter().try_for_each(terminal::print)?;
+    } else {
+        let is_program = || Object::read(&bytes).is_ok_and(|object| object.is_linked());
+        let permissions = permissions.map_or_else(|| streams::new_permissions(is_program()), Ok).about(output)?;
         let mut outputs = product.companions;
-        let pieces = product.pieces.unwrap_or_else(|| vec![file.bytes.as_slice().into()]);
         outputs.push(OutputFile { path: output.to_owned(), pieces });
-        files::write(&outputs, &file.permissions)?;
+        files::write(&outputs, &permissions)?;
     }
     Ok((summary, product.parts))
 }

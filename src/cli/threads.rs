@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::streams;
 
 /// Below this many bytes of input, starting a thread costs more than it saves.
 const WORTH_THREADS: u64 = 256 << 10;
@@ -17,7 +18,11 @@ pub(super) struct Threads {
 impl Threads {
     /// Sets up the threads for work on these files.
     pub fn start(&self, inputs: &[impl AsRef<Path>]) -> Result<()> {
-        let size: u64 = inputs.iter().filter_map(|path| path.as_ref().metadata().ok()).map(|file| file.len()).sum();
+        let size_of = |path: &Path| match streams::is_standard(path) {
+            true => WORTH_THREADS,
+            false => path.metadata().map_or(0, |file| file.len()),
+        };
+        let size: u64 = inputs.iter().map(|path| size_of(path.as_ref())).sum();
         // To rayon, zero means one for each processor.
         let threads = if size < WORTH_THREADS { 1 } else { self.jobs.map_or(0, usize::from) };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread();

@@ -6,7 +6,7 @@ use super::Status;
 use super::threads::Threads;
 use crate::error::Result;
 use crate::verify::{Side, compare};
-use crate::{files, terminal};
+use crate::{streams, terminal};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -22,10 +22,10 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     args.threads.start(&[&args.input])?;
-    let (input, output) = (files::read(&args.input)?, files::read(&args.output)?);
+    let (input, output) = (streams::read(&args.input)?, streams::read(&args.output)?);
     let differences = compare(
-        Side { bytes: &input.bytes, source: args.input.as_path().into() },
-        Side { bytes: &output.bytes, source: args.output.as_path().into() },
+        Side { bytes: &input, source: args.input.as_path().into() },
+        Side { bytes: &output, source: args.output.as_path().into() },
     )?;
     differences.iter().for_each(terminal::note);
     Ok(if differences.is_empty() { Status::Clean } else { Status::Findings })

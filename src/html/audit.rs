@@ -35,11 +35,12 @@ impl Drawing {
 
 /// Takes the drawings out of the audit. They are in the order of its findings.
 pub(crate) fn page(audit: &mut Audit) -> String {
-    let mut findings = audit.findings.iter();
+    let (short, others): (Vec<_>, Vec<_>) = audit.findings.iter().partition(|finding| finding.cycles.is_some());
+    let mut findings = short.iter();
     let mut entry = |Drawing { mut detail, stall, paths }| {
         let own: Vec<_> = findings.by_ref().take(paths).collect();
         for finding in &own {
-            let (fault, remedy) = finding.verdict(audit.threshold);
+            let (fault, remedy) = (&finding.message, finding.remedy());
             let source = finding.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
             detail.notes.push(format!("{:#x}{source}: {fault}; {remedy}", finding.address));
         }
@@ -47,7 +48,7 @@ pub(crate) fn page(audit: &mut Audit) -> String {
             Some(finding) => finding.reason.as_ref().map_or("fixable", |reason| reason.code),
             None => "in baseline",
         };
-        let cycles = own.iter().map(|finding| finding.cycles).min();
+        let cycles = own.iter().filter_map(|finding| finding.cycles).min();
         Entry {
             cells: vec![detail.title.clone().into(), paths.into(), cycles.into(), stall.into(), status.into()],
             detail,
@@ -60,19 +61,31 @@ pub(crate) fn page(audit: &mut Audit) -> String {
     let totals = [
         ("Functions", summary.functions),
         ("Short functions", summary.short_functions),
-        ("Short returns", summary.findings),
+        ("Short returns", short.len()),
+        ("Other findings", others.len()),
         ("Fixable", summary.fixable),
         ("New", summary.findings - summary.known),
         ("Parts not analysed", audit.unanalysed.len()),
         ("Errors", audit.errors.len()),
     ];
     let gaps = audit.unanalysed.iter().map(|gap| format!("{}: {}", gap.origin, gap.describe()));
+    let others = others.iter().map(|one| {
+        format!("{}: {} at {:#x}: {}; {}", one.origin, one.function, one.address, one.message, one.remedy())
+    });
     let mut page = Page {
         title: "padfn audit".into(),
         note: NOTE.into(),
-        totals: totals.map(|(label, number)| (label, number.to_string())).into(),
+        totals: totals
+            .iter()
+            .filter(|&&total| total != ("Other findings", 0))
+            .map(|&(label, number)| (label, number.to_string()))
+            .collect(),
         columns: vec!["Function", "Short returns", "Cycles", "Stall", "Status"],
-        lists: vec![("Errors", audit.errors.clone()), ("Not analysed", gaps.collect())],
+        lists: vec![
+            ("Errors", audit.errors.clone()),
+            ("Other findings", others.collect()),
+            ("Not analysed", gaps.collect()),
+        ],
         ..Page::default()
     };
     page.add_objects(objects);

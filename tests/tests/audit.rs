@@ -157,7 +157,11 @@ fn sarif_passes_the_schema() {
     scratch.write("odd.s", UNDECODABLE);
     scratch.ok("as odd.s -o odd.o && mv short.c 'ä #1.c' && gcc -O2 -g -c ä*.c -o short.o && head -c 99 odd.o > cut.o");
     scratch.says("padfn audit short.o --format json > base.json", 1, "");
-    let log = json(&scratch, "padfn audit *.o --baseline base.json --format sarif | tee log.sarif", 2);
+    let log = json(
+        &scratch,
+        "padfn audit *.o --passes pad-short,harden-sls --baseline base.json --format sarif | tee log.sarif",
+        2,
+    );
     let check = "/usr/bin/python3 -m jsonschema \"${CARGO_HOME:-$HOME/.cargo}\"/registry/src/*/serde-sarif-0.8.0/src/schema.json";
     scratch.ok(&format!("cargo info -q serde-sarif@0.8.0 >/dev/null && {check} -i log.sarif"));
     scratch.says(&format!("sed s/warning/alarm/ log.sarif > bad.sarif; {check} -i bad.sarif"), 1, "alarm");
@@ -170,5 +174,37 @@ fn sarif_passes_the_schema() {
     assert_eq!(
         (&place["artifactLocation"]["uri"], &place["region"]["startLine"]),
         (&json!("%C3%A4%20%231.c"), &json!(1))
+    );
+}
+
+#[test]
+fn other_passes_report_what_a_rewrite_changes() {
+    let scratch = samples();
+    let passes = "--passes pad-short,harden-sls,align-functions,align-branches";
+    let audit = json(&scratch, &format!("padfn audit short.o {passes} --format json | tee base.json"), 1);
+    let of = |pass: &str| audit["findings"].as_array().unwrap().iter().filter(|one| one["pass"] == pass).count();
+    assert_eq!([of("pad-short"), of("harden-sls"), of("align-functions")], [2, 3, 3]);
+    assert_eq!(audit["summary"]["fixable"], audit["summary"]["findings"]);
+    let stats = scratch.ok(&format!("padfn short.o -o out.o {passes} --stats; padfn audit out.o {passes}"));
+    assert!(stats.contains(" 3  traps") && stats.contains("no findings in 3 functions"), "{stats}");
+    scratch
+        .ok(&format!("padfn audit short.o {passes} --baseline base.json --report page.html; grep -q int3 page.html"));
+    scratch.says("padfn audit short.o --format json > short.json", 1, "");
+    let text = scratch.says("padfn audit short.o --passes harden-sls --baseline short.json", 1, "").stdout;
+    assert!(text.contains("zero at 0x2 (short.c:1:28): takes an int3 behind it; fixable by harden-sls"), "{text}");
+
+    let run = &json(&scratch, "padfn audit short.o --passes harden-sls --format sarif", 1)["runs"][0];
+    assert_eq!(column(&run["results"], "ruleId"), ["harden-sls"; 3]);
+    assert_eq!(run["tool"]["driver"]["rules"][2]["id"], "harden-sls");
+
+    scratch.ok("gcc -shared short.o -o short.so");
+    let linked = json(
+        &scratch,
+        "padfn audit short.so --passes align-functions --function-alignment 4096 --only slow --format json",
+        1,
+    );
+    assert_eq!(
+        (&linked["findings"][0]["fixable"], &linked["findings"][0]["reason"]["code"]),
+        (&json!(false), &json!("no-room"))
     );
 }

@@ -1,0 +1,41 @@
+//! `-` as the name of standard input and output.
+
+use std::fs::Permissions;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use crate::error::{Context, Error, Result};
+use crate::files;
+
+const STREAM_LIMIT: u64 = 1 << 30;
+
+pub(crate) fn is_standard(path: impl AsRef<Path>) -> bool {
+    path.as_ref().as_os_str() == "-"
+}
+
+/// The bytes of a file or of standard input.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    if !is_standard(path) {
+        return Ok(files::read(path)?.bytes);
+    }
+    let mut bytes = Vec::new();
+    if io::stdin().take(STREAM_LIMIT).read_to_end(&mut bytes).about(path)? as u64 == STREAM_LIMIT {
+        return Err("the stream is past the limit of 1 GiB").about(path);
+    }
+    Ok(bytes)
+}
+
+/// The permissions for an output whose input was a stream: those of a new file, under the user's mask.
+pub(crate) fn new_permissions(#[cfg_attr(not(unix), expect(unused))] is_program: bool) -> io::Result<Permissions> {
+    let builder = &mut tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if is_program { 0o777 } else { 0o666 }));
+    Ok(builder.tempfile()?.as_file().metadata()?.permissions())
+}
+
+pub(crate) fn check_binary_output() -> Result<()> {
+    match io::stdout().is_terminal() {
+        true => Err(Error("standard output is a terminal: redirect it, or give -o a file".into())),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.16)
+project(answer C CXX)
+set(CMAKE_BUILD_TYPE RelWithDebInfo)
+add_library(short STATIC short.c)
+add_executable(answer main.cc)
+target_link_libraries(answer short)

@@ -1,0 +1,2 @@
+project('answer', 'c', 'cpp')
+executable('answer', 'main.cc', link_with: static_library('short', 'short.c'))
