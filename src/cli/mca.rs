@@ -25,6 +25,11 @@ pub(super) struct Args {
     words: Vec<OsString>,
 }
 
+/// The definition of the flags, for completions and the man page.
+pub(super) fn command() -> clap::Command {
+    Flags::with_switches()
+}
+
 pub(super) fn run(args: &Args) -> Result<Status> {
     let flags = Flags::read(&args.words);
     if flags.mcpu == "help" {

@@ -126,8 +126,13 @@ fn run(cli: &Cli) -> Result<ExitCode> {
         Some(Command::Mca(args)) => mca::run(args),
         Some(Command::Cc(args)) => return cc::run(args),
         Some(Command::Passes) => terminal::print(&catalogue::list(&Cli::command())).map(|()| Status::Clean),
-        Some(Command::Completions(args)) => manual::completions(args, Cli::command()),
-        Some(Command::Man(args)) => manual::man(args, Cli::command()),
+        Some(Command::Completions(args)) => manual::completions(args, whole_command()),
+        Some(Command::Man(args)) => manual::man(args, whole_command()),
     };
     status.map(ExitCode::from)
+}
+
+/// The command line with the flags of `mca`, which are parsed apart.
+fn whole_command() -> clap::Command {
+    Cli::command().mut_subcommand("mca", |_| mca::command().name("mca").bin_name("padfn mca"))
 }

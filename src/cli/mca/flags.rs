@@ -177,14 +177,6 @@ fn switch(name: &'static str, help: &'static str, heading: &'static str) -> Arg 
 impl Flags {
     /// Exits on a flag that is wrong, or that asks for help.
     pub fn read(words: &[OsString]) -> Self {
-        let command = Self::command().args(VIEWS.map(|(_, name, _, help)| switch(name, help, "Views"))).args([
-            switch(ALL_VIEWS, "Every view, with the statistics", "Views"),
-            switch(ALL_STATS, "The four views of statistics", "Views").visible_alias("verbose"),
-            switch("json", "Print JSON, in llvm-mca's schema", "Views"),
-            switch("print-imm-hex", "Print numbers in hexadecimal", "Views"),
-            switch("noalias", "Let loads pass stores that they are not known to read [default: on]", "Simulation"),
-            switch("skip-ahead", "Skip whole periods once the pipeline repeats itself [default: on]", "Simulation"),
-        ]);
         let flags_end = words.iter().position(|word| word == "--").unwrap_or(words.len());
         let spelled = words.iter().enumerate().map(|(at, word)| match word.as_encoded_bytes() {
             [b'-', b'a'..=b'z', b'a'..=b'z' | b'0'..=b'9', ..] if at < flags_end => {
@@ -192,9 +184,20 @@ impl Flags {
             }
             _ => word.clone(),
         });
-        let switches = command.get_matches_from(spelled);
+        let switches = Self::with_switches().get_matches_from(spelled);
         let flags = Self::from_arg_matches(&switches).unwrap_or_else(|error| error.exit());
         Self { switches, ..flags }
+    }
+
+    pub fn with_switches() -> clap::Command {
+        Self::command().args(VIEWS.map(|(_, name, _, help)| switch(name, help, "Views"))).args([
+            switch(ALL_VIEWS, "Every view, with the statistics", "Views"),
+            switch(ALL_STATS, "The four views of statistics", "Views").visible_alias("verbose"),
+            switch("json", "Print JSON, in llvm-mca's schema", "Views"),
+            switch("print-imm-hex", "Print numbers in hexadecimal", "Views"),
+            switch("noalias", "Let loads pass stores that they are not known to read [default: on]", "Simulation"),
+            switch("skip-ahead", "Skip whole periods once the pipeline repeats itself [default: on]", "Simulation"),
+        ])
     }
 
     /// Of several switches, the one that was given last counts.
