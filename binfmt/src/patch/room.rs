@@ -215,9 +215,12 @@ impl<'p> Room<'p> {
         if end - free < size || self.program.object.address(start.section.at(free)).is_multiple_of(FUNCTION_ALIGN) {
             return None;
         }
-        // On Win64 what no entry covers is a leaf.
-        if self.program.object.is_win64() && self.program.frames_holding(start.section.at(free)).next().is_none() {
-            return Some(State::Entry);
+        // On Win64 what no entry covers is a leaf. A jump from an epilog has to leave its function, so a framed one takes no stub.
+        if self.program.object.is_win64() {
+            let Some(frame) = self.program.frames_holding(start.section.at(free)).next() else {
+                return Some(State::Entry);
+            };
+            self.program.frames()[frame].framed_from.is_none().then_some(())?;
         }
         self.state(anchor, free..free + size).filter(|_| !self.has_handler(anchor))
     }

@@ -4,7 +4,7 @@
 //! filler follows. Even then it may be edited only on more evidence: it is exported, it calls a known function, or it stands
 //! in a row with a pointer to one.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions};
@@ -15,10 +15,12 @@ use super::walk::{Found, How, is_improbable};
 use crate::Reason;
 use crate::lift::decode::{falls_through, is_direct_branch, may_not_return};
 use crate::lift::text::mark;
-use crate::model::{Place, SymbolKind};
+use crate::model::{Place, SectionId, SymbolKind};
 
 /// Each round can find functions that vouch for more.
 const ROUNDS: usize = 6;
+/// How far behind its jump a case may lie.
+const SWITCH_SIZE: u32 = 1 << 14;
 
 /// What a function would be made of.
 struct Trial {
@@ -39,16 +41,33 @@ pub(super) fn try_all(survey: &mut Survey) {
         }
     }
     let word = u64::from(object.pointer_size());
-    let rows = loaded.pointers.chunk_by(|one, next| next.0 - one.0 <= word);
-    let mut rows: Vec<Vec<Place>> =
-        rows.map(|row| row.iter().filter_map(|&(_, target)| object.locate_code(target)).collect()).collect();
+    let targets =
+        |row: &[(u64, u64)]| row.iter().filter_map(|&(_, target)| object.locate_code(target)).collect::<Vec<_>>();
+    // A row of pointers within code is the table of a switch.
+    let is_table = |row: &&[(u64, u64)]| row.len() > 1 && object.locate_code(row[0].0).is_some();
+    let (tables, rows): (Vec<_>, Vec<_>) =
+        loaded.pointers.chunk_by(|one, next| next.0 - one.0 <= word).partition(is_table);
+    let (mut cases, mut rows): (Vec<_>, Vec<_>) =
+        (tables.into_iter().flat_map(targets).collect(), rows.into_iter().map(targets).collect());
     let mut doubtful = rows.concat();
     for _ in 0..ROUNDS {
-        let known = survey.analysis.functions.len();
+        let texts = (0..).map(SectionId).zip(&survey.analysis.texts);
+        let dispatches: BTreeSet<_> =
+            texts.flat_map(|(id, text)| text.dispatches.iter().map(move |&at| id.at(at))).collect();
+        let known = survey.analysis.functions.len() + survey.analysis.labels.len();
         let vouched: Vec<_> =
             rows.extract_if(.., |row| row.iter().any(|&place| survey.has(place, mark::ENTRY))).flatten().collect();
         for place in vouched {
             examine(survey, place).into_iter().for_each(|_| accept(survey, place));
+        }
+        for case in std::mem::take(&mut cases) {
+            if follows_dispatch(&dispatches, case) && examine(survey, case).is_some() {
+                survey.analysis.labels.push(case);
+                let references = vec![(object.address(case), How::BranchedTo)];
+                survey.follow_references(Found { references, ..Found::default() });
+            } else if !survey.has(case, mark::START) {
+                cases.push(case);
+            }
         }
         doubtful.append(&mut survey.mentioned);
         doubtful.retain(|&place| match examine(survey, place) {
@@ -58,7 +77,7 @@ pub(super) fn try_all(survey: &mut Survey) {
             }
             trial => trial.is_some(),
         });
-        if survey.analysis.functions.len() == known {
+        if survey.analysis.functions.len() + survey.analysis.labels.len() == known {
             break;
         }
     }
@@ -68,6 +87,10 @@ pub(super) fn try_all(survey: &mut Survey) {
             accept(survey, place);
         }
     }
+}
+
+fn follows_dispatch(dispatches: &BTreeSet<Place>, case: Place) -> bool {
+    dispatches.range(case.section.at(case.offset.saturating_sub(SWITCH_SIZE))..case).next().is_some()
 }
 
 fn accept(survey: &mut Survey, place: Place) {
