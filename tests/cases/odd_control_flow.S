@@ -1,7 +1,6 @@
 // Falling into the next function, aliases, a jump over a prefix, prefixed branches and returns,
 // a pointer to a `ret`, and a branch to the very end of the section.
 // build: gcc
-// link: gcc -Wl,-u,atexit
 // pad: leaf tail
 	.text
 	.type leaf, @function

@@ -187,7 +187,7 @@ impl<'w> Walker<'w> {
 
     /// Marks instructions until one does not fall through.
     fn run(&mut self, mut at: u32, region: &Range<u32>, is_sized: bool) {
-        let mut instruction = Instruction::default();
+        let (first, mut instruction) = (at, Instruction::default());
         while at < region.end && !self.has(at, mark::START) {
             if !self.decode(at, &mut instruction) || at + instruction.len() as u32 > region.end {
                 return self.found.rigid.push(Rigid {
@@ -225,7 +225,7 @@ impl<'w> Walker<'w> {
                 return;
             }
         }
-        if at == region.end {
+        if at == region.end && at > first {
             self.found.references.push((self.address + u64::from(at), How::JumpedTo));
         }
     }
