@@ -158,7 +158,10 @@ impl<'o> Program<'o> {
 
     /// Whether control that reaches `place` has entered a function, rather than a cold part of one.
     fn starts_function(&self, place: Place) -> bool {
-        let is_entry = self.extents().binary_search_by_key(&place, |extent| extent.entry).is_ok();
+        let is_entry = match self.object.is_linked() {
+            true => self.analysis().text(place.section).has(place.offset, text::mark::ENTRY),
+            false => self.extents().binary_search_by_key(&place, |extent| extent.entry).is_ok(),
+        };
         is_entry && !self.declared.starts_cold_part(self.object, place)
     }
 

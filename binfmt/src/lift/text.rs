@@ -26,6 +26,14 @@ pub(crate) mod mark {
     pub const ENTRY: u8 = 128;
 }
 
+/// How many of the marks at the start of some are those of instructions.
+pub(crate) fn code_length(marks: &[u8]) -> usize {
+    const EACH: u64 = u64::from_ne_bytes([mark::START; 8]);
+    let is_code = |word: &&[u8; 8]| (u64::from_ne_bytes(**word) | u64::from_ne_bytes(**word) >> 1) & EACH == EACH;
+    let whole = 8 * marks.as_chunks().0.iter().take_while(is_code).count();
+    whole + marks[whole..].iter().take_while(|&&marks| marks & (mark::START | mark::BODY) != 0).count()
+}
+
 /// A reference within a section that the assembler resolved, so that no relocation shows it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Link {
@@ -149,8 +157,9 @@ impl Text {
         let is_code = |marks: &u8| marks & (mark::START | mark::BODY) != 0;
         let (mut gaps, mut at) = (Vec::new(), 0);
         let bytes = &self.marks[..self.len() as usize];
-        while let Some(skipped) = bytes[at..].iter().position(|marks| !is_code(marks)) {
-            let start = at + skipped;
+        while let start = at + code_length(&bytes[at..])
+            && start < bytes.len()
+        {
             at = bytes[start..].iter().position(is_code).map_or(bytes.len(), |length| start + length);
             gaps.push(start as u32..at as u32);
         }

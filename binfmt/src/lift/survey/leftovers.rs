@@ -21,11 +21,35 @@ const PATCH_SPACE: u32 = 6;
 const PATCH_SAMPLE: usize = 16;
 const BATCH: usize = 1024;
 
+/// The length of the trap or the NOP that some bytes start with, if it is one that assemblers commonly fill with.
+fn common_filler(bytes: &[u8]) -> Option<usize> {
+    let prefixes = bytes.iter().take(6).take_while(|&&byte| matches!(byte, 0x66 | 0x2e)).count();
+    let length = match bytes[prefixes..] {
+        [0x90, ..] => 1,
+        [INT3, ..] if prefixes == 0 => 1,
+        [0x0f, 0x1f, 0x00, ..] => 3,
+        [0x0f, 0x1f, 0x40, _, ..] => 4,
+        [0x0f, 0x1f, 0x44, _, _, ..] => 5,
+        [0x0f, 0x1f, 0x80, _, _, _, _, ..] => 7,
+        [0x0f, 0x1f, 0x84, _, _, _, _, _, ..] => 8,
+        _ => return None,
+    };
+    Some(prefixes + length)
+}
+
 /// Where the NOPs and traps at the start of a range end.
 pub(super) fn filler_end(object: &Object, id: SectionId, range: Range<u32>) -> u32 {
-    let decoder = Decoder::new(object.bitness, &object.section(id).data[usizes(&range)], DecoderOptions::NONE);
+    let mut rest = &object.section(id).data[usizes(&range)];
+    // Setting a decoder up costs more than most gaps do.
+    while let Some(length) = common_filler(rest) {
+        rest = &rest[length..];
+    }
+    if rest.is_empty() {
+        return range.end;
+    }
+    let decoder = Decoder::new(object.bitness, rest, DecoderOptions::NONE);
     let filler = decoder.into_iter().take_while(|instruction| is_nop(instruction) || instruction.code() == Code::Int3);
-    range.start + filler.map(|instruction| instruction.len() as u32).sum::<u32>()
+    range.end - rest.len() as u32 + filler.map(|instruction| instruction.len() as u32).sum::<u32>()
 }
 
 pub(super) fn classify(survey: &mut Survey) {

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::leftovers::filler_end;
 use crate::Reason;
 use crate::bytes::{read_int, read_uint};
 use crate::lift::decode::{falls_through, is_direct_branch, is_nop, may_not_return};
 use crate::lift::extent::Regions;
-use crate::lift::text::mark;
+use crate::lift::text::{code_length, mark};
 use crate::model::{Object, Place, Rigid, Role, SectionId};
 
 pub(super) const INT3: u8 = 0xcc;
@@ -130,13 +131,14 @@ impl<'w> Walker<'w> {
         self.pending.extend(roots.filter(|root| region.contains(root)));
         self.drain(&region, true);
         let mut at = region.start;
-        while let Some(skipped) = self.marks[(at - self.base) as usize..(region.end - self.base) as usize]
-            .iter()
-            .position(|marks| marks & (mark::START | mark::BODY) == 0)
+        while let start =
+            at + code_length(&self.marks[(at - self.base) as usize..(region.end - self.base) as usize]) as u32
+            && start < region.end
         {
-            let start = at + skipped as u32;
             let end = (start..region.end).find(|&at| self.has(at, mark::START | mark::BODY)).unwrap_or(region.end);
-            self.read_gap(start..end, &region);
+            if filler_end(self.object, self.id, start..end) < end {
+                self.read_gap(start..end, &region);
+            }
             at = end;
         }
         self.finish(dispatches);
