@@ -1,4 +1,4 @@
-//! Makes the files in `sim/models/llvm` again: `cargo run -p padfn-generate-models [FOLDER]`.
+//! Makes the files in `sim/models/llvm` again: `cargo run -p padfn-sim --example generate-models [FOLDER]`.
 //! It needs a C++ compiler and LLVM 22's library and headers (Debian: `llvm-22-dev`).
 
 #[path = "../../src/form/classify.rs"]
@@ -98,7 +98,7 @@ impl Tables {
 }
 
 fn main() -> Result<()> {
-    let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../models/llvm");
+    let default = concat!(env!("CARGO_MANIFEST_DIR"), "/models/llvm");
     let folder = PathBuf::from(std::env::args_os().nth(1).unwrap_or(default.into()));
     let samples: Vec<(Code, Vec<Sample>)> = Code::values().map(|code| (code, sample::samples(code))).collect();
     let queries: String = samples.iter().flat_map(|(_, samples)| samples).map(|sample| &sample.query[..]).collect();
