@@ -24,12 +24,20 @@ pub(crate) fn read(path: &Path) -> Result<InputFile> {
         let mut bytes = Vec::new();
         if metadata.is_file() {
             file.read_to_end(&mut bytes)?;
-        } else if file.take(STREAM_LIMIT).read_to_end(&mut bytes)? as u64 == STREAM_LIMIT {
-            return Err(io::Error::other("the stream is past the limit of 1 GiB"));
+        } else {
+            bytes = read_stream(file)?;
         }
-        Ok(InputFile { bytes, permissions: metadata.permissions() })
+        io::Result::Ok(InputFile { bytes, permissions: metadata.permissions() })
     };
     read().about(path)
+}
+
+pub(crate) fn read_stream(stream: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if stream.take(STREAM_LIMIT).read_to_end(&mut bytes)? as u64 == STREAM_LIMIT {
+        return Err(io::Error::other("the stream is past the limit of 1 GiB"));
+    }
+    Ok(bytes)
 }
 
 /// A file to write, as pieces that follow one another.

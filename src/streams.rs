@@ -1,13 +1,11 @@
 //! `-` as the name of standard input and output.
 
 use std::fs::Permissions;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use crate::error::{Context, Error, Result};
 use crate::files;
-
-const STREAM_LIMIT: u64 = 1 << 30;
 
 pub(crate) fn is_standard(path: impl AsRef<Path>) -> bool {
     path.as_ref().as_os_str() == "-"
@@ -15,14 +13,7 @@ pub(crate) fn is_standard(path: impl AsRef<Path>) -> bool {
 
 /// The bytes of a file or of standard input.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    if !is_standard(path) {
-        return Ok(files::read(path)?.bytes);
-    }
-    let mut bytes = Vec::new();
-    if io::stdin().take(STREAM_LIMIT).read_to_end(&mut bytes).about(path)? as u64 == STREAM_LIMIT {
-        return Err("the stream is past the limit of 1 GiB").about(path);
-    }
-    Ok(bytes)
+    if is_standard(path) { files::read_stream(io::stdin()).about(path) } else { Ok(files::read(path)?.bytes) }
 }
 
 /// The permissions for an output whose input was a stream: those of a new file, under the user's mask.
