@@ -112,7 +112,7 @@ mod tests {
             ("ccache gcc -c a.c -ox/b.o -Xlinker -S", "x/b.o"),
             ("gcc --compile -x c a.txt - -x none b.txt", "a.o -.o"),
             ("gcc -c cl.c --output=cl", "cl"),
-            ("wine CL.EXE /c a.c /Tp b.txt /FI x.c", "a.obj b.obj"),
+            ("wine CL.EXE /c /Tp a.txt b.c /FI x.c", "a.obj b.obj"),
             ("clang-cl-22 -c /Foout/ -- /Users/a.c", "out/a.obj"),
             ("clang --driver-mode=cl /c a.c /Fo: b /openmp", "b.obj"),
             ("wrapper /c /TP a.txt /Fob.o", "b.o"),
