@@ -121,6 +121,14 @@ fn a_branch_that_cannot_move_is_reported_and_the_others_still_do() {
 }
 
 #[test]
+fn a_branch_that_nothing_reaches_stops_no_other() {
+    let scratch = Scratch::default();
+    scratch.write("in.s", ".type f, @function; f: .fill 31, 1, 0x98; ret; neg %eax; ret; .size f, . - f");
+    scratch.ok("gcc -c in.s; padfn --passes align-branches in.o -o out.o; padfn verify in.o out.o");
+    assert_eq!(on_boundaries(&disassemble(&scratch, "out.o")), 0);
+}
+
+#[test]
 fn unpad_gives_back_the_instructions() {
     let scratch = padfn_tests::with_object();
     scratch.ok("padfn in.o -o padded.o; padfn --strict --passes unpad padded.o -o back.o; padfn verify padded.o back.o

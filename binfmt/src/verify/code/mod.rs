@@ -47,7 +47,7 @@ pub(super) fn compare<'p>(
 ) -> Verdict<Correspondence<'p>> {
     let (old, new, bitness) = (pair.old.section(id), pair.new.section(id), pair.old.bitness);
     let mut found = Correspondence { bitness, old: &old.data, new: &new.data, segments: None, starts: HashMap::new() };
-    let mut insertions = patches.range(id.at(0)..=id.at(u32::MAX)).peekable();
+    let mut insertions = patches.range(id.at(0)..=id.at(u32::MAX)).filter(|(_, patch)| patch.changes_code()).peekable();
     if old.role != Role::Code
         || insertions.peek().is_none() && old.len() == new.len() && same_bytes(old, 0..old.len(), new, 0)
     {
