@@ -231,6 +231,16 @@ fn a_stripped_program_is_padded() {
 }
 
 #[test]
+fn code_with_no_unwind_entry_finds_fill_far_away() {
+    let scratch = Scratch::default();
+    let functions: String = (0..300).map(|nth| format!("int f{nth}(int x) {{ return {nth} / x; }}\n")).collect();
+    scratch.write("main.c", functions + "int main(void) { return 0; }");
+    scratch.ok("gcc -O2 main.c -o app");
+    pad(&scratch, "app", "--strict --only _fini");
+    scratch.ok("padded/app; ! cmp -s app padded/app");
+}
+
+#[test]
 fn symbols_and_debug_ranges_cover_a_grown_function() {
     for flags in
         ["-gdwarf-4", "-gdwarf-5", "-gdwarf-3", "-g -gz", "-g -ffunction-sections -fno-asynchronous-unwind-tables"]

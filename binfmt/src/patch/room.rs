@@ -46,6 +46,8 @@ pub(super) struct Room<'p> {
     holes: Vec<Hole>,
     /// The free size and the index of each hole that may be able to take a stub in the entry's state.
     by_size: BTreeSet<(u32, usize)>,
+    /// No hole ahead of this one is left for a stub that no unwind entry may cover.
+    next_uncovered: usize,
     annex_address: Option<u64>,
     annex: Vec<u8>,
     /// New bytes by their place, and whether they belong to the function ahead.
@@ -92,6 +94,7 @@ impl<'p> Room<'p> {
             program,
             by_size: holes.iter().map(|hole| hole.end - hole.free).zip(0..).collect(),
             holes,
+            next_uncovered: 0,
             annex_address: program.object.annex_address(),
             annex: Vec::new(),
             writes: BTreeMap::new(),
@@ -208,6 +211,14 @@ impl<'p> Room<'p> {
         }
     }
 
+    /// A hole that no unwind entry covers. In most files only the start-up code has such.
+    fn uncovered(&mut self, size: u32) -> Option<usize> {
+        let found =
+            (self.next_uncovered..self.holes.len()).find(|&index| self.offer(index, size) == Some(State::Unknown));
+        self.next_uncovered = found.unwrap_or(self.holes.len());
+        found
+    }
+
     /// The state of a stub of `size` bytes in a hole, if one can stand there.
     fn offer(&self, index: usize, size: u32) -> Option<State> {
         let Hole { start, free, end } = self.holes[index];
@@ -241,7 +252,10 @@ impl<'p> Room<'p> {
                 .and_then(|_| self.offer(index, size))?;
             need.states.contains(&state).then_some((index, state))
         };
-        if let Some((index, state)) = far.or_else(|| outward.into_iter().find_map(offer)) {
+        let found = far.or_else(|| outward.into_iter().find_map(offer));
+        let may_be_uncovered = need.reach.is_none() && need.states.contains(&State::Unknown);
+        let found = found.or_else(|| Some((may_be_uncovered.then(|| self.uncovered(size))??, State::Unknown)));
+        if let Some((index, state)) = found {
             let address = address(&self.holes[index]);
             self.fill(index, code.at(address)?, false);
             return Some((address, state));
