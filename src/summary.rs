@@ -9,7 +9,7 @@ use padfn_passes::{FunctionRemarks, Statistics};
 
 use crate::error::Source;
 use crate::rewrite::{Fate, Part};
-use crate::terminal::printable;
+use crate::terminal::{count, printable};
 
 /// A function that was left alone.
 pub(crate) struct Refusal {
@@ -27,10 +27,6 @@ pub(crate) struct Summary {
     pub is_incomplete: bool,
     pub statistics: Statistics,
     pub refusals: Vec<Refusal>,
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Names a whole file, its one member of some kind, or the first of several.

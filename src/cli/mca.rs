@@ -3,7 +3,6 @@
 mod flags;
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::Path;
 
 use padfn_binfmt::{Foreign, Input};
@@ -14,9 +13,6 @@ use crate::error::{Context, Result};
 use crate::mca::{Region, Results, assembly, binary, cpu};
 use crate::{documents, files, html, terminal};
 use flags::{Dialect, Flags, ModelKind, Skip};
-
-/// The most that is read from standard input.
-const STREAM_LIMIT: u64 = 1 << 30;
 
 /// The flags are parsed apart from the other commands', since each may have one dash.
 #[derive(clap::Args)]
@@ -85,11 +81,8 @@ fn regions(flags: &Flags) -> Result<(Vec<Region>, Syntax)> {
     let (path, bytes) = match flags.input.as_deref().filter(|&path| path != "-") {
         Some(path) => (path, files::read(path)?.bytes),
         None => {
-            let (path, mut bytes) = (Path::new("<stdin>"), Vec::new());
-            if std::io::stdin().take(STREAM_LIMIT).read_to_end(&mut bytes).about(path)? as u64 == STREAM_LIMIT {
-                return Err("the stream is past the limit of 1 GiB").about(path);
-            }
-            (path, bytes)
+            let path = Path::new("<stdin>");
+            (path, files::read_stream(std::io::stdin()).about(path)?)
         }
     };
     match Input::read(&bytes).about(path)? {

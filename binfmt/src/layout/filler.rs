@@ -1,9 +1,8 @@
 //! The bytes that new fill is made of. They follow the habit of the fill that is there.
 
 use crate::bytes::usizes;
+use crate::lift::decode::INT3;
 use crate::lift::text::Text;
-
-const INT3: u8 = 0xcc;
 
 /// The NOPs that Intel's and AMD's manuals recommend, by length. None has the four prefixes that stall Atom's decoder.
 const LONG_NOPS: [&[u8]; 10] = [

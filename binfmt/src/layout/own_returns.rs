@@ -4,9 +4,8 @@
 //! a `ret`.
 
 use super::place::{Item, What};
+use crate::lift::decode::INT3;
 use crate::lift::text::{Link, Text, mark};
-
-const INT3: u8 = 0xcc;
 
 /// The offset behind a jump's function at which code can be added, with nothing running into it.
 pub(super) fn site(data: &[u8], text: &Text, jump: u32) -> Option<u32> {

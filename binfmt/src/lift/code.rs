@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::Program;
-use super::decode::{Reader, is_direct_branch};
+use super::decode::Reader;
 use crate::model::{Place, Role};
 
 /// One instruction of a file.
@@ -33,20 +33,13 @@ impl<'o> Program<'o> {
         let section = self.object.sections.get(place.section.index())?;
         let mut reader = Reader::new(self.object, place.section);
         let step = reader.read(place.offset)?;
-        // Only in a linked file can a jump leave its section without a relocation.
-        let elsewhere = || {
-            let offset =
-                step.resolved_target().filter(|_| section.address != 0 && is_direct_branch(&step.instruction))?;
-            let address = section.address.wrapping_add_signed(offset);
-            self.code_holding(address..address.checked_add(1)?).first().map(|found| found.1)
-        };
         let names = self.operand_names(place);
         Some(Encoded {
             bytes: &section.data[step.at as usize..step.end as usize],
             address: self.object.address(place),
             bitness: self.object.bitness,
             next: place.section.at(step.end),
-            destination: reader.destination(&step).or_else(elsewhere),
+            destination: reader.destination(&step),
             displacement: names.displacement,
             immediate: names.immediate,
         })

@@ -4,6 +4,22 @@ use iced_x86::{Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Inst
 
 use crate::model::{Object, Place, Reloc, RelocKind, SectionId};
 
+pub(crate) const NOP: u8 = 0x90;
+pub(crate) const INT3: u8 = 0xcc;
+
+/// Zeros decode as `add %al, (%rax)`, which no one writes.
+pub(super) fn is_zeros(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Add_rm8_r8
+        && instruction.len() == 2
+        && instruction.op1_register() == Register::AL
+        && instruction.memory_base().full_register() == Register::RAX
+}
+
+/// Whether an instruction is the `endbr` that an indirect jump or call has to land on.
+pub(crate) fn is_landing_mark(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64)
+}
+
 /// Whether an instruction does nothing: a NOP, or one of the moves that assemblers fill 32-bit code with.
 pub fn is_nop(instruction: &Instruction) -> bool {
     let is_32_bit = instruction.code_size() == iced_x86::CodeSize::Code32;

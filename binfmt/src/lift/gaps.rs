@@ -8,7 +8,7 @@ use std::ops::Range;
 use iced_x86::Code;
 
 use super::analysis::Lifter;
-use super::decode::{Reader, Step, is_call, is_direct_branch, may_not_return};
+use super::decode::{Reader, Step, is_call, is_direct_branch, is_zeros, may_not_return};
 use super::sweep;
 use super::text::{Aligns, Fill, Looks, Opaque, mark};
 use crate::Reason;
@@ -141,7 +141,8 @@ fn decode_gap<'o>(lifter: &Lifter, reader: &mut Reader<'o>, gap: &Range<u32>) ->
     let mut steps: Vec<Step> = Vec::new();
     let mut at = gap.start;
     while at < gap.end {
-        let step = reader.read(at).filter(|step| step.end <= gap.end && step.relocs_fit() && !sweep::is_zeros(step))?;
+        let step =
+            reader.read(at).filter(|step| step.end <= gap.end && step.relocs_fit() && !is_zeros(&step.instruction))?;
         at = step.end;
         steps.push(step);
     }

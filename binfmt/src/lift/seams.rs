@@ -4,7 +4,7 @@ use iced_x86::{Code, FlowControl, Mnemonic, Register};
 use object::elf;
 
 use super::Program;
-use super::decode::{Reader, Step, is_call, is_direct_branch};
+use super::decode::{Reader, Step, is_call, is_direct_branch, is_landing_mark};
 use super::text::mark;
 use crate::model::{Place, Reloc, Role};
 
@@ -44,7 +44,7 @@ impl Program<'_> {
         });
         let mut since_call = earlier.take_while(|step| !is_call(&step.instruction));
         // An indirect jump or a return from `setjmp` has to land on the mark itself.
-        matches!(step.instruction.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64)
+        is_landing_mark(&step.instruction)
             || is_shadowed
             || since_call.any(|step| step.relocs.iter().any(|reloc| self.opens_tls_sequence(reloc)))
             || self.is_within_epilog(place)

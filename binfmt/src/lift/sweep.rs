@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 
-use iced_x86::{Code, FlowControl};
+use iced_x86::FlowControl;
 
 use super::analysis::Lifter;
-use super::decode::{Reader, Step, falls_through, is_direct_branch, may_not_return};
+use super::decode::{INT3, Reader, Step, falls_through, is_direct_branch, is_zeros, may_not_return};
 use super::extent::Extent;
 use super::text::{Link, mark};
 use crate::Reason;
 use crate::model::{Place, RelocKind, Rigid, SectionId, SymbolKind};
 
-const INT3: u8 = 0xcc;
 const RET: u8 = 0xc3;
 
 /// Follows control from the declared functions and the landing pads.
@@ -272,7 +271,7 @@ pub(super) fn is_plausible(lifter: &mut Lifter, root: Place) -> bool {
         };
         lifter.trial_budget -= 1;
         let collides = (step.at..step.end).any(|at| text.has(at, mark::START | mark::BODY | mark::ENTRY));
-        if collides || is_zeros(&step) {
+        if collides || is_zeros(&step.instruction) {
             return false;
         }
         if is_direct_branch(&step.instruction) && step.resolved_target().is_some() {
@@ -288,15 +287,6 @@ pub(super) fn is_plausible(lifter: &mut Lifter, root: Place) -> bool {
     true
 }
 
-/// Zeros decode as `add %al, (%rax)`, which no one writes.
-pub(super) fn is_zeros(step: &Step) -> bool {
-    let instruction = &step.instruction;
-    instruction.code() == Code::Add_rm8_r8
-        && instruction.len() == 2
-        && instruction.op1_register() == iced_x86::Register::AL
-        && instruction.memory_base().full_register() == iced_x86::Register::RAX
-}
-
 /// Decodes each unreached gap from its start, so that tables can be tried against the boundaries, and so that the
 /// tables of nested switches are seen.
 pub(super) fn tentatively(lifter: &mut Lifter) {
@@ -305,7 +295,7 @@ pub(super) fn tentatively(lifter: &mut Lifter) {
         for gap in lifter.text(id).gaps() {
             let mut at = gap.start;
             while let Some(step) =
-                reader.read(at).filter(|step| step.end <= gap.end && step.relocs_fit() && !is_zeros(step))
+                reader.read(at).filter(|step| step.end <= gap.end && step.relocs_fit() && !is_zeros(&step.instruction))
             {
                 lifter.mark(id.at(at), mark::TENTATIVE);
                 if !falls_through(&step.instruction) {

@@ -8,7 +8,7 @@ use super::room::{Need, Room};
 use super::stub::{Code, NEAR_JUMP, Original, SHORT_JUMP};
 use crate::Reason;
 use crate::layout::RigidRanges;
-use crate::lift::decode::{is_direct_branch, is_nop};
+use crate::lift::decode::{INT3, is_direct_branch, is_landing_mark, is_nop};
 use crate::lift::text::{Text, mark};
 use crate::lift::{Patch, Program};
 use crate::loaded::Loaded;
@@ -19,7 +19,6 @@ use crate::model::{Dwarf, Place, Role, SectionId, Side};
 /// The most instructions from an edit to its return, and the most that a detour takes from ahead of an edit.
 const TAIL_LIMIT: usize = 80;
 const LEAD_LIMIT: usize = 4;
-const INT3: u8 = 0xcc;
 
 pub(super) struct Planner<'p> {
     program: &'p Program<'p>,
@@ -250,8 +249,7 @@ impl<'p> Planner<'p> {
     /// `endbr` marks its own address as a target.
     fn may_move(&self, original: &Original) -> bool {
         let instruction = &original.instruction;
-        !matches!(instruction.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64)
-            && self.loaded.anchored.binary_search(&instruction.ip()).is_err()
+        !is_landing_mark(instruction) && self.loaded.anchored.binary_search(&instruction.ip()).is_err()
     }
 
     /// Whether an instruction might raise an exception that its function would catch.

@@ -3,10 +3,10 @@
 use iced_x86::{ConditionCode, FlowControl, Instruction, Register};
 
 use crate::bytes::write_uint;
+use crate::lift::decode::NOP;
 
 pub(super) const NEAR_JUMP: u32 = 5;
 pub(super) const SHORT_JUMP: u32 = 2;
-const NOP: u8 = 0x90;
 
 #[derive(Clone, Default)]
 pub(super) struct Code {

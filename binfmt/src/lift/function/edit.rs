@@ -8,11 +8,10 @@ use super::patch::{Delay, Patch, Wish};
 use super::{Function, InstId};
 use crate::bytes::usizes;
 use crate::error::{Error, Result};
-use crate::lift::decode::{is_call, is_direct_branch};
+use crate::lift::decode::{NOP, is_call, is_direct_branch};
 use crate::lift::text::mark;
 use crate::model::Place;
 
-const NOP: u8 = 0x90;
 /// No section of an object is aligned to more than a page.
 const BOUNDARY_LIMIT: u32 = 1 << 12;
 

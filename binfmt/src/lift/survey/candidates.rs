@@ -13,7 +13,7 @@ use super::Survey;
 use super::leftovers::filler_end;
 use super::walk::{Found, How, is_improbable};
 use crate::Reason;
-use crate::lift::decode::{falls_through, is_direct_branch, may_not_return};
+use crate::lift::decode::{INT3, falls_through, is_direct_branch, may_not_return};
 use crate::lift::text::mark;
 use crate::model::{Place, SectionId, SymbolKind};
 
@@ -37,7 +37,7 @@ pub(super) fn try_all(survey: &mut Survey) {
     for &(place, index) in &survey.declared.labels {
         let symbol = &object.symbols[index as usize];
         if symbol.global && symbol.kind == SymbolKind::Untyped && examine(survey, place).is_some() {
-            accept(survey, place);
+            accept(survey, place, How::Called);
         }
     }
     let word = u64::from(object.pointer_size());
@@ -58,13 +58,12 @@ pub(super) fn try_all(survey: &mut Survey) {
         let vouched: Vec<_> =
             rows.extract_if(.., |row| row.iter().any(|&place| survey.has(place, mark::ENTRY))).flatten().collect();
         for place in vouched {
-            examine(survey, place).into_iter().for_each(|_| accept(survey, place));
+            examine(survey, place).into_iter().for_each(|_| accept(survey, place, How::Called));
         }
         for case in std::mem::take(&mut cases) {
             if follows_dispatch(&dispatches, case) && examine(survey, case).is_some() {
                 survey.analysis.labels.push(case);
-                let references = vec![(object.address(case), How::BranchedTo)];
-                survey.follow_references(Found { references, ..Found::default() });
+                accept(survey, case, How::BranchedTo);
             } else if !survey.has(case, mark::START) {
                 cases.push(case);
             }
@@ -72,7 +71,7 @@ pub(super) fn try_all(survey: &mut Survey) {
         doubtful.append(&mut survey.mentioned);
         doubtful.retain(|&place| match examine(survey, place) {
             Some(trial) if trial.calls_function => {
-                accept(survey, place);
+                accept(survey, place, How::Called);
                 false
             }
             trial => trial.is_some(),
@@ -84,7 +83,7 @@ pub(super) fn try_all(survey: &mut Survey) {
     for place in doubtful {
         if let Some(trial) = examine(survey, place).filter(|trial| !trial.ranges.is_empty()) {
             trial.ranges.into_iter().for_each(|range| survey.pin(place.section, range, Reason::UnprovedCode));
-            accept(survey, place);
+            accept(survey, place, How::Called);
         }
     }
 }
@@ -93,8 +92,8 @@ fn follows_dispatch(dispatches: &BTreeSet<Place>, case: Place) -> bool {
     dispatches.range(case.section.at(case.offset.saturating_sub(SWITCH_SIZE))..case).next().is_some()
 }
 
-fn accept(survey: &mut Survey, place: Place) {
-    let references = vec![(survey.object.address(place), How::Called)];
+fn accept(survey: &mut Survey, place: Place, how: How) {
+    let references = vec![(survey.object.address(place), how)];
     survey.follow_references(Found { references, ..Found::default() });
 }
 
@@ -104,7 +103,7 @@ fn examine(survey: &mut Survey, place: Place) -> Option<Trial> {
         return None;
     }
     let data = &survey.object.section(place.section).data;
-    let follows_trap = data[..place.offset as usize].last() == Some(&super::walk::INT3);
+    let follows_trap = data[..place.offset as usize].last() == Some(&INT3);
     let stands_apart = survey.has(place, mark::AFTER_STOP) || follows_trap || survey.stands_apart(place);
     (stands_apart || !survey.declared.labels_at(place).is_empty()).then(|| trial(survey, place))?
 }
@@ -135,7 +134,7 @@ fn trial(survey: &mut Survey, root: Place) -> Option<Trial> {
                 instruction.len() >= 5 && survey.analysis.text(target.section).has(target.offset, mark::ENTRY);
             pending.extend((target.section == id && !instruction.is_call_near()).then_some(target.offset));
         }
-        let has_ended = may_not_return(&instruction) && section.data.get(end as usize) == Some(&super::walk::INT3);
+        let has_ended = may_not_return(&instruction) && section.data.get(end as usize) == Some(&INT3);
         pending.extend((falls_through(&instruction) && !has_ended).then_some(end));
     }
     for range in &mut trial.ranges {

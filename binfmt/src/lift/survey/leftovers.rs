@@ -6,9 +6,9 @@ use iced_x86::{Code, Decoder, DecoderOptions};
 use rayon::prelude::*;
 
 use super::Survey;
-use super::walk::{INT3, is_improbable};
+use super::walk::is_improbable;
 use crate::bytes::{read_int, usizes};
-use crate::lift::decode::is_nop;
+use crate::lift::decode::{INT3, is_nop};
 use crate::lift::extent::{self, Extent, Regions};
 use crate::lift::text::{Aligns, Fill, Looks, Opaque, Text, mark};
 use crate::model::{Object, Role, SectionId};

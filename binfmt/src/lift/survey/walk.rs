@@ -7,12 +7,11 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic
 use super::leftovers::filler_end;
 use crate::Reason;
 use crate::bytes::{read_int, read_uint};
-use crate::lift::decode::{falls_through, is_direct_branch, is_nop, may_not_return};
+use crate::lift::decode::{INT3, falls_through, is_direct_branch, is_nop, is_zeros, may_not_return};
 use crate::lift::extent::Regions;
 use crate::lift::text::{code_length, mark};
 use crate::model::{Object, Place, Rigid, Role, SectionId};
 
-pub(super) const INT3: u8 = 0xcc;
 /// The most entries that are read from what may be a jump table.
 const TABLE_LIMIT: usize = 1 << 12;
 
@@ -73,11 +72,7 @@ pub(super) struct Walker<'w> {
 
 /// No compiler writes these, and much data decodes to them.
 pub(super) fn is_improbable(instruction: &Instruction) -> bool {
-    let is_zeros = instruction.code() == Code::Add_rm8_r8
-        && instruction.len() == 2
-        && instruction.op1_register() == Register::AL
-        && instruction.memory_base().full_register() == Register::RAX;
-    is_zeros || instruction.is_privileged() && instruction.mnemonic() != Mnemonic::Hlt
+    is_zeros(instruction) || instruction.is_privileged() && instruction.mnemonic() != Mnemonic::Hlt
 }
 
 impl<'w> Walker<'w> {

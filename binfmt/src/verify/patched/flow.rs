@@ -6,12 +6,12 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::Growth;
 use crate::layout::Patches;
 use crate::lift::Program;
-use crate::lift::decode::{falls_through, is_call, is_nop};
+use crate::lift::decode::{falls_through, is_call, is_landing_mark, is_nop};
 use crate::lift::text::mark;
 use crate::metadata::Frame;
 use crate::metadata::state::{self, State};
@@ -149,8 +149,7 @@ impl Run<'_> {
     fn side_by_side(&mut self, root: Place) -> Verdict {
         let start = self.old.address(root);
         let (first, other) = (decode(self.old, start), decode(self.new.0, start));
-        let is_landing_mark = matches!(first.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64);
-        require!(!is_landing_mark || first == other, "{}: the landing mark has gone", self.old.show(root));
+        require!(!is_landing_mark(&first) || first == other, "{}: the landing mark has gone", self.old.show(root));
         // The last member says that no jump has been taken in the output.
         let (mut pending, mut seen) = (vec![(start, start, true)], HashSet::new());
         while let Some((old, new, is_home)) = pending.pop() {

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use iced_x86::{Mnemonic, Register};
+use iced_x86::Register;
 use object::LittleEndian;
 use object::read::pe::{ImageNtHeaders, Import, PeFile};
 use object::read::{File, Object as _, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
 
 use crate::lift::Program;
-use crate::lift::decode::Reader;
+use crate::lift::decode::{Reader, is_landing_mark};
 use crate::model::Place;
 
 /// Names, by the addresses of their slots.
@@ -77,7 +77,7 @@ impl Program<'_> {
         self.object.loaded.as_ref()?;
         let mut reader = Reader::new(self.object, place.section);
         let mut step = reader.read(place.offset)?;
-        if matches!(step.instruction.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64) {
+        if is_landing_mark(&step.instruction) {
             step = reader.read(step.end)?;
         }
         self.import_at(self.slot_of(place, &step.instruction).filter(|_| step.instruction.is_jmp_near_indirect())?)
