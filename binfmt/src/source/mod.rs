@@ -5,6 +5,7 @@
 mod codeview;
 mod dwarf;
 mod itanium;
+mod microsoft;
 mod names;
 mod pdb;
 

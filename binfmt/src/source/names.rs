@@ -2,20 +2,18 @@
 
 use std::borrow::Cow;
 
-use msvc_demangler::DemangleFlags;
-
-use super::itanium;
+use super::{itanium, microsoft};
 
 /// The name in the source, for an Itanium C++, Rust or MSVC symbol. Any other symbol is its own name.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
-    demangle_with(symbol, DemangleFlags::COMPLETE)
+    demangle_with(symbol, |found| found.declaration)
 }
 
 /// For an instruction's operand, where the type that MSVC puts into a variable's symbol would read as assembly.
 pub(crate) fn demangle_operand(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
     let (import, symbol) = symbol.strip_prefix("__imp_").map_or(("", &*symbol), |rest| ("__imp_", rest));
-    format!("{import}{}", demangle_with(symbol, DemangleFlags::NAME_ONLY))
+    format!("{import}{}", demangle_with(symbol, |found| found.name))
 }
 
 /// Whether `name` is a symbol, or its demangled name with or without the signature.
@@ -29,12 +27,12 @@ pub(crate) fn is_meant_by(symbol: &str, name: &str) -> bool {
     !name.is_empty() && (symbol == name || full.match_indices(name).any(is_whole))
 }
 
-fn demangle_with(symbol: &str, flags: DemangleFlags) -> Cow<'_, str> {
+fn demangle_with(symbol: &str, choose: fn(microsoft::Symbol) -> String) -> Cow<'_, str> {
     // An ELF symbol may carry its version, and 32-bit Windows puts an underscore ahead of every name.
     let (name, version) = symbol.split_at(symbol.find('@').unwrap_or(symbol.len()));
     let name = name.strip_prefix('_').filter(|rest| rest.starts_with('_')).unwrap_or(name);
     let demangled = match name.as_bytes() {
-        [b'?', ..] => microsoft(symbol, flags),
+        [b'?', ..] => microsoft::parse(symbol).map(choose),
         [b'_', b'Z' | b'R', ..] => rust(name).or_else(|| itanium::parse(name, false)).map(|name| name + version),
         _ => None,
     };
@@ -46,28 +44,6 @@ fn rust(symbol: &str) -> Option<String> {
     let name = rustc_demangle::try_demangle(symbol).ok()?;
     let plain = format!("{name:#}");
     (symbol.starts_with("_R") || plain != name.to_string()).then_some(plain)
-}
-
-/// The library has no bound on its recursion, so a long symbol gets a stack to match.
-fn microsoft(symbol: &str, flags: DemangleFlags) -> Option<String> {
-    const SHORT: usize = 128;
-    /// MSVC replaces a longer symbol by its hash.
-    const LONGEST: usize = 4096;
-    const STACK_PER_BYTE: usize = 16 << 10;
-    let flags = flags | DemangleFlags::llvm() | DemangleFlags::NO_ACCESS_SPECIFIERS | DemangleFlags::NO_MS_KEYWORDS;
-    let run = || msvc_demangler::demangle(symbol, flags).ok();
-    match symbol.len() {
-        length if length <= SHORT => run(),
-        length @ ..=LONGEST => std::thread::scope(|scope| {
-            std::thread::Builder::new()
-                .stack_size(length * STACK_PER_BYTE)
-                .spawn_scoped(scope, run)
-                .ok()?
-                .join()
-                .ok()?
-        }),
-        _ => None,
-    }
 }
 
 #[cfg(test)]
@@ -102,7 +78,10 @@ mod tests {
     fn symbols_that_nest_or_grow_without_end_stay() {
         let digit = |nth: u32| char::from_digit(nth, 36).unwrap().to_ascii_uppercase();
         let doubling: String = (0..35).map(|nth| format!("S_IS{0}_S{0}_E", digit(nth))).collect();
+        let tenfold: String = (0..9).map(|nth| format!("P6AX{}@Z", nth.to_string().repeat(10))).collect();
         for symbol in [
+            format!("?f@@YAXPAH{tenfold}@Z"),
+            format!("?f@@YAX{}H{}@Z", "V?$a@".repeat(30), "@@V1@V1@".repeat(29) + "@@"),
             format!("_Z1f1AIiE{doubling}"),
             format!("_Z1f{}i", "P".repeat(100_000)),
             format!("_Z1fI{}", "J".repeat(100_000)),
