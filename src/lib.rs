@@ -44,6 +44,8 @@ mod documents;
 mod dwo;
 mod error;
 mod files;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod html;
 mod identity;
 mod library;

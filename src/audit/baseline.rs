@@ -40,14 +40,17 @@ pub(super) fn fingerprint(symbol: Option<&str>, path: &[Inst]) -> String {
 
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
-        let file = files::read(path)?;
-        let text = documents::decode(&file.bytes);
+        Self::parse(&files::read(path)?.bytes).about(path)
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let text = documents::decode(bytes);
         let invalid = |error| format!("not a baseline, which `padfn audit --format json` writes: {error}");
-        let Versioned { version } = serde_json::from_str(&text).map_err(invalid).about(path)?;
+        let Versioned { version } = serde_json::from_str(&text).map_err(invalid)?;
         if version > VERSION {
-            return Err(format!("a baseline of version {version} needs a later padfn")).about(path);
+            return Err(format!("a baseline of version {version} needs a later padfn"));
         }
-        serde_json::from_str(&text).map_err(invalid).about(path)
+        serde_json::from_str(&text).map_err(invalid)
     }
 
     /// Each entry excuses one finding: one in the same object if there is any, and else one in another, as files are

@@ -102,6 +102,12 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// Runs one of many commands in this process, for the targets in `fuzz/`.
+#[cfg(fuzzing)]
+pub fn run_in_process<'w>(words: impl Iterator<Item = &'w str>) -> ExitCode {
+    run(&Cli::parse_from(["padfn"].into_iter().chain(words))).unwrap_or(Status::Error.into())
+}
+
 fn arguments() -> Result<Vec<OsString>> {
     let words: Vec<_> = std::env::args_os().collect();
     // A compiler reads its own response files.

@@ -18,6 +18,10 @@ pub(super) struct Threads {
 impl Threads {
     /// Sets up the threads for work on these files.
     pub fn start(&self, inputs: &[impl AsRef<Path>]) -> Result<()> {
+        // A fuzzer runs many commands in one process, and sets up the threads itself.
+        if cfg!(fuzzing) {
+            return Ok(());
+        }
         let size_of = |path: &Path| match streams::is_standard(path) {
             true => WORTH_THREADS,
             false => path.metadata().map_or(0, |file| file.len()),

@@ -35,12 +35,33 @@ pub(crate) fn regions(bytes: &[u8], path: &Path, settings: &Settings) -> Result<
     if outline.lines.iter().any(|line| line.text.contains('\0')) {
         return Err("neither assembly text nor a kind of file that padfn reads").about(path);
     }
-    let Assembled { code, starts } = assemble(&mut outline.lines, settings)?;
+    let assembled = assemble(&mut outline.lines, settings)?;
+    Ok((cut(&outline.lines, assembled, path, settings)?, outline.syntax))
+}
 
+/// As [`regions`], with no assembler: each line of instructions gets the next one of `code`.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz(bytes: &[u8], code: &[u8]) {
+    let (path, syntax) = (Path::new("in.s"), Syntax::Att);
+    let mut outline = Outline::new(64, syntax);
+    outline.read(&documents::decode(bytes), path);
+    let (mut starts, mut at) = (Vec::new(), 0);
+    for (index, line) in outline.lines.iter().enumerate() {
+        starts.push((at, index));
+        if let Kind::Instruction { bitness, .. } = line.kind {
+            at += Statement::decode(bitness, &code[at..], 0).map_or(0, |statement| statement.bytes().len());
+        }
+    }
+    let settings = Settings { assembler: None, bitness: 64, syntax, skips_errors: false };
+    _ = cut(&outline.lines, Assembled { code: code[..at].to_vec(), starts }, path, &settings);
+}
+
+/// Hands each line's instructions to the regions that are open there.
+fn cut(lines: &[Line], Assembled { code, starts }: Assembled, path: &Path, settings: &Settings) -> Result<Vec<Region>> {
     let mut regions = Regions::new(Origin::Line(path.display().to_string().into(), 1));
     let mut at = 0;
     for (number, &(_, index)) in starts.iter().enumerate() {
-        let Line { kind, origin, text } = &outline.lines[index];
+        let Line { kind, origin, text } = &lines[index];
         let end = starts.get(number + 1).map_or(code.len(), |next| next.0);
         match kind {
             Kind::Directive => {}
@@ -68,7 +89,7 @@ pub(crate) fn regions(bytes: &[u8], path: &Path, settings: &Settings) -> Result<
             }
         }
     }
-    Ok((regions.finish()?, outline.syntax))
+    regions.finish()
 }
 
 fn assemble(lines: &mut [Line], settings: &Settings) -> Result<Assembled> {
