@@ -6,16 +6,22 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::error::{Context, Result};
-use crate::{files, terminal};
+use crate::files::{self, OutputFile};
+use crate::{streams, terminal};
 
 /// UTF-8, or what a byte-order mark says.
 pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
-/// Writes a report. `-` is standard output.
+/// Writes a report, whole or not at all. `-` is standard output.
 pub(crate) fn save(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    if path == Path::new("-") { terminal::print(&contents) } else { std::fs::write(path, contents).about(path) }
+    if streams::is_standard(path) {
+        return terminal::print(&contents);
+    }
+    let permissions = path.metadata().map(|old| old.permissions()).or_else(|_| streams::new_permissions(false));
+    let report = OutputFile { path: path.into(), pieces: vec![contents.as_ref().into()] };
+    files::write(&[report], &permissions.about(path)?)
 }
 
 /// Fails, before any work is done, if a report has no folder to go to or would take the place of one of `others`.

@@ -21,7 +21,7 @@ impl Profile {
     pub fn parse(text: &str, percent: f64) -> Result<Self, String> {
         let mut counts: HashMap<&str, u64> = HashMap::new();
         let mut is_caller = false;
-        for (number, line) in (1..).zip(text.lines()) {
+        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let (trimmed, is_frame) = (line.trim(), line.starts_with('\t'));
             is_caller &= is_frame;
             // A sample with a call chain opens with its event. The first frame that is a real function's is the one.

@@ -13,6 +13,9 @@ use crate::view::{self, BottleneckWatch, Page, TimelineWatch};
 use crate::{Bottlenecks, Error, InstructionInfo, Model, Options, Statement, Summary, Tables, Timeline, View};
 use serde_json::{Map, Value, json};
 
+/// The most instructions that are simulated one by one, where no period can be skipped. That takes minutes.
+const MAX_STEPS: u64 = 1 << 30;
+
 /// What was found out about a block. A view that was not asked for is `None`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -41,6 +44,12 @@ pub fn analyse(model: &Model, block: &[Statement], options: &Options) -> Result<
     }
     if options.call_latency.is_some_and(|latency| latency > MAX_FIGURE) {
         return Err(Error::Limit(format!("a call may take at most {MAX_FIGURE} cycles")));
+    }
+    let skips = options.tables.is_some() || options.skip_ahead && !options.shows(View::BottleneckAnalysis);
+    if !skips && block.len() as u64 * u64::from(options.iterations) > MAX_STEPS {
+        return Err(Error::Limit(format!(
+            "with the bottleneck analysis, or with no skipping ahead, all iterations may come to {MAX_STEPS} instructions"
+        )));
     }
     let (machine, program) = (&model.machine, Program::new(model, block, options)?);
     let idle = Ports::new(&machine.layout, &program.demands);

@@ -14,6 +14,8 @@ const HEADER: u64 = 5;
 const LOCATION: u64 = 6;
 const ARGUMENT_WITH_LOCATION: u64 = 8;
 const ARGUMENT: u64 = 9;
+/// A few bits can name a string of any length. The strings may come to this many times the size of the file, or of 1 MiB.
+const GROWTH_LIMIT: usize = 256;
 
 pub(super) fn read(bytes: &[u8], take: &mut dyn FnMut(Record)) -> Result<(), String> {
     const DAMAGED: &str = "the bitstream is damaged or cut short";
@@ -39,7 +41,12 @@ pub(super) fn read(bytes: &[u8], take: &mut dyn FnMut(Record)) -> Result<(), Str
             .into());
     }
 
-    let string = |index: u64| strings.get(usize::try_from(index).ok()?).cloned();
+    let mut budget = Some(bytes.len().max(1 << 20).saturating_mul(GROWTH_LIMIT));
+    let mut string = |index: u64| {
+        let text = strings.get(usize::try_from(index).ok()?)?;
+        budget = budget?.checked_sub(text.len());
+        budget.map(|_| text.clone())
+    };
     let mut current: Option<Record> = None;
     let mut read_remark = |entry: Entry| {
         match (entry.block, entry.fields) {
@@ -59,7 +66,9 @@ pub(super) fn read(bytes: &[u8], take: &mut dyn FnMut(Record)) -> Result<(), Str
         }
         Some(())
     };
-    bits::walk(stream, &mut read_remark).ok_or(DAMAGED)?;
+    let outcome = bits::walk(stream, &mut read_remark);
+    budget.ok_or_else(|| format!("the remarks' text is past the limit of {GROWTH_LIMIT} times the file's size"))?;
+    outcome.ok_or(DAMAGED)?;
     current.into_iter().for_each(take);
     Ok(())
 }

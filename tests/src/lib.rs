@@ -2,8 +2,10 @@
 
 pub mod listing;
 pub mod random_assembly;
+pub mod random_edits;
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,6 +14,13 @@ use tempfile::TempDir;
 /// The project's root folder. Commands know it as `$ROOT`.
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The seeds of a random test: those of `PADFN_SEEDS=FIRST..END`, or else the first few.
+pub fn seeds(few: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("PADFN_SEEDS") else { return 0..few };
+    let (first, end) = text.split_once("..").expect("PADFN_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 /// A folder that goes away with the test, unless the test fails.
@@ -29,7 +38,9 @@ impl Default for Scratch {
     fn default() -> Self {
         let scratch = Self(TempDir::new().unwrap());
         let tests = std::env::current_exe().unwrap();
-        let padfn = tests.parent().unwrap().with_file_name("padfn-under-test");
+        // A long run is quicker with a release build.
+        let own = || tests.parent().unwrap().with_file_name("padfn-under-test");
+        let padfn = std::env::var_os("PADFN").map_or_else(own, |path| root().join(path));
         fs::create_dir(scratch.path(".bin")).unwrap();
         std::os::unix::fs::symlink(padfn, scratch.path(".bin/padfn")).unwrap();
         scratch
@@ -91,6 +102,18 @@ impl Scratch {
             "{script}\nwanted {status}, {words:?}: {ran:?}"
         );
         ran
+    }
+
+    /// Runs a script in which padfn must fail with `words` in one line, and must leave the folder as it found it, with
+    /// an older `out.o` in it.
+    #[track_caller]
+    pub fn fails(&self, script: &str, words: &str) {
+        self.write("out.o", "an older output");
+        let folder = || self.ok("find . -type f -exec cksum {} + | sort");
+        let before = folder();
+        let ran = self.says(script, 2, words);
+        assert!(ran.stderr.starts_with("padfn: ") && ran.stderr.lines().count() == 1, "{ran:?}");
+        assert_eq!(folder(), before, "{script}");
     }
 }
 

@@ -35,7 +35,7 @@ struct Section {
 pub struct Listing(Vec<Section>);
 
 impl Instruction {
-    fn parse(address: u64, text: &str, source: &str) -> Self {
+    fn parse(address: u64, text: &str, source: &str, is_i386: bool) -> Self {
         let is_prefix = |word: &&str| matches!(*word, "rep" | "repz" | "repne" | "bnd" | "data16" | "cs" | "notrack");
         let mut words = text.split_whitespace().skip_while(is_prefix);
         let mnemonic = words.next().unwrap_or("prefix");
@@ -44,10 +44,13 @@ impl Instruction {
             let ahead = ahead.trim_end_matches(|letter: char| letter.is_ascii_hexdigit() || "-x".contains(letter));
             operands = format!("{ahead}{}{behind}", comment.split(' ').next().unwrap());
         }
+        // In 64-bit code, a write to half a register clears the other half.
         let moves_nothing = operands.rsplit_once(',').is_some_and(|(from, to)| {
             let from = from.trim_start_matches("0x0").replace(",%eiz,1", "").replace(",%eiz", "");
             let is_same = from == to || from == format!("({to})");
-            is_same && matches!((mnemonic, to), ("xchgw", "%ax") | ("leal" | "movl", "%esi" | "%edi"))
+            is_same
+                && (matches!((mnemonic, to), ("xchgw", "%ax"))
+                    || is_i386 && matches!((mnemonic, to), ("leal" | "movl", "%esi" | "%edi")))
         });
         let mnemonic = if moves_nothing { "nopl" } else { mnemonic }.to_owned();
         Self { address, mnemonic, operands, source: source.to_owned(), is_relocated: false }
@@ -109,6 +112,7 @@ impl Listing {
         let mut sections: Vec<Section> = Vec::new();
         let mut source = "";
         let text = scratch.ok(&format!("{objdump} -drz --no-show-raw-insn {file}"));
+        let is_i386 = text.lines().any(|line| line.contains("file format") && line.ends_with("i386"));
         for line in text.lines() {
             if line.starts_with("Disassembly of section") {
                 sections.push(Section::default());
@@ -120,7 +124,7 @@ impl Listing {
             } else if let Some((address, rest)) = numbered {
                 match section.code.last_mut() {
                     Some(last) if rest.contains(" R_") || rest.contains(" IMAGE_REL") => last.is_relocated = true,
-                    _ => section.code.push(Instruction::parse(address, rest, source)),
+                    _ => section.code.push(Instruction::parse(address, rest, source, is_i386)),
                 }
             } else if line.split(':').skip(1).any(|rest| rest.starts_with(|first: char| first.is_ascii_digit())) {
                 source = line;

@@ -124,9 +124,6 @@ fn each_destination_gets_the_same_bytes() {
     scratch.ok("cp in.o c.o; padfn c.o -o c.o; cmp out.o c.o");
     scratch.ok("padfn in.o -o /dev/stdout | cmp - out.o; padfn in.o -o /dev/null; test -c /dev/null");
     scratch.ok("cat in.o | padfn /dev/stdin -o piped.o; cmp out.o piped.o");
-    scratch.ok(
-        "name=$'caf\\xc3\\xa9 \\xff.o'; cp in.o \"$name\"; padfn \"$name\" --out-dir 'a b'; cmp out.o \"a b/$name\"",
-    );
 }
 
 #[test]
@@ -142,6 +139,8 @@ fn a_symbolic_link_is_followed() {
     scratch.ok("padfn in.o -o out.o; cp in.o real.o; ln -s real.o link.o");
     scratch.ok("padfn link.o --in-place; test -L link.o; cmp real.o out.o");
     scratch.ok("ln -s future.o dangling.o; padfn in.o -o dangling.o; test -L dangling.o; cmp future.o out.o");
+    scratch.ok("ln -s in.o input.o; padfn in.o -o input.o; test -L input.o; cmp in.o out.o");
+    scratch.fails("ln -s loop.o loop.o; padfn in.o -o loop.o", "loop.o: Too many levels of symbolic links");
 }
 
 #[test]

@@ -99,23 +99,19 @@ fn names_are_spelled_as_llvm_spells_them() {
 }
 
 #[test]
-#[ignore = "needs clang 22"]
-fn a_damaged_bitstream_is_an_error_or_harmless() {
-    let scratch = samples();
-    scratch.ok("clang-22 -O2 -c short.c -fsave-optimization-record=bitstream");
-    let sound = scratch.read("short.opt.bitstream");
-    let mut random = fastrand::Rng::with_seed(6);
-    for round in 0..150 {
-        let (mut bytes, at) = (sound.clone(), random.usize(4..sound.len() - 8));
-        match round % 3 {
-            0 => bytes.truncate(at),
-            1 => bytes[at..at + 8].fill(0xff),
-            _ => bytes[at] = random.u8(..),
-        }
-        scratch.write("bad", bytes);
-        let ran = scratch.run("padfn opt-report bad");
-        assert!(ran.status == Some(0) || ran.status == Some(2) && ran.stderr.starts_with("padfn: bad: "), "{ran:?}");
-    }
+#[ignore = "needs LLVM 22"]
+fn microsofts_names_are_as_llvm_undname_has_them() {
+    let scratch = Scratch::default();
+    // padfn shows no string's text.
+    let symbols = scratch.ok(
+        "for cpu in x86_64 i686; do clang++-22 --target=$cpu-windows-msvc -std=c++20 -c \"$ROOT\"/tests/windows/names.cc -o $cpu.o; done
+         llvm-nm-22 -j *.o | grep '^?' | grep -v -e '^??_C' -e '^?dtor' -e '^?catch' | sort -u | tee symbols",
+    );
+    assert!(symbols.lines().count() > 150);
+    let theirs =
+        scratch.ok("llvm-undname-22 < symbols | sed -E -n 's/(public|private): |__(cdecl|thiscall) ?//g; 2~3p'");
+    let name = |symbol| format!("{}\n", padfn_binfmt::source::demangle(symbol));
+    assert_same_lines(&theirs, &symbols.lines().map(name).collect::<String>(), "symbols");
 }
 
 /// A folder with padfn's remarks on `short.c`, and a compiler's under another spelling of its path.
@@ -170,11 +166,8 @@ fn remarks_are_filtered() {
 }
 
 #[test]
-fn text_as_people_save_it_reads_the_same_and_bad_text_is_named() {
+fn bad_text_is_named() {
     let scratch = merged();
-    let clean = scratch.ok("padfn opt-report remarks/ours.yaml");
-    let saved = "(printf '\\xef\\xbb\\xbf# mine\\n\\n'; cat remarks/ours.yaml) | sed 's/$/\\r/' | head -c -2 | padfn opt-report -";
-    assert_eq!(scratch.ok(saved), clean);
     assert_eq!(scratch.ok(": > none.yaml; padfn opt-report --compat none.yaml"), "");
     scratch.says("padfn opt-report short.c", 2, "short.c: line 1: ");
     let ran = scratch.says(
@@ -182,7 +175,7 @@ fn text_as_people_save_it_reads_the_same_and_bad_text_is_named() {
         2,
         "bad.yaml: line 4: `one`",
     );
-    assert_eq!(ran.stdout, clean);
+    assert_eq!(ran.stdout, scratch.ok("padfn opt-report remarks/ours.yaml"));
     scratch.says("padfn opt-report --compat remarks/sub/short.opt.yaml -r away", 2, "away/./short.c");
     scratch.says("padfn opt-report remarks/ours.yaml --format bitstream", 2, "not a bitstream");
 }

@@ -156,3 +156,24 @@ fn a_linked_file_takes_the_edits_that_fit() {
         padfn --only grows app -o padded; padfn --strict --only grows --passes unpad padded -o back; padfn verify padded back; ./back");
     assert_eq!(scratch.run("padfn audit --only grows back").status, Some(1));
 }
+
+#[test]
+fn two_functions_cannot_edit_one_instruction_in_different_ways() {
+    use padfn::{Edit, Object, Program, Reason};
+    let scratch = Scratch::default();
+    scratch.write("in.s", ".type f, @function; f: jmp 1f; .type g, @function; g: cld; 1: ret\n");
+    scratch.ok("as in.s -o in.o");
+    let input = scratch.read("in.o");
+    let object = Object::read(&input).unwrap();
+    let program = Program::lift(&object).unwrap();
+    let refusals = |insertions: [&[u8]; 2]| {
+        let mut functions = program.functions();
+        for (function, bytes) in functions.iter_mut().zip(insertions) {
+            let before = function.cfg().blocks().last().unwrap().instructions().last().unwrap().id();
+            function.apply(vec![Edit::Insert { before, bytes: bytes.into() }]).unwrap();
+        }
+        program.rewrite(&functions, &[]).unwrap().refused
+    };
+    assert_eq!(refusals([&[0xf8], &[0xf9]]), [(1, Reason::SharedCode)]);
+    assert_eq!(refusals([&[0x90], &[0x90, 0x90]]), []);
+}

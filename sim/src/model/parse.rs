@@ -31,7 +31,7 @@ impl Model {
 
 pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
     let mut model = Model::default();
-    let mut lines = (1..).zip(text.lines()).filter_map(|(line, text)| {
+    let mut lines = (1..).zip(text.lines().flat_map(|line| line.split('\r'))).filter_map(|(line, text)| {
         let mut words = text.split('#').next().unwrap_or_default().split_ascii_whitespace();
         Some((line, words.next()?, words))
     });

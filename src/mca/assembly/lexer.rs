@@ -31,8 +31,11 @@ pub(super) fn is_symbol_letter(letter: char) -> bool {
 
 /// The label that a statement starts with, and what follows its colon.
 fn label(text: &str) -> Option<(&str, &str)> {
-    let is_letter = |letter: char| is_symbol_letter(letter) || text.contains("\\()") && "()".contains(letter);
-    let length = if text.starts_with('"') { quoted(text.as_bytes()) } else { text.find(|letter| !is_letter(letter))? };
+    // In a macro, `\()` ends the name of a parameter.
+    let is_joint =
+        |at: usize| text[..at].ends_with('\\') && text[at..].starts_with("()") || text[..at].ends_with("\\(");
+    let ends = |&(at, letter): &(usize, char)| !is_symbol_letter(letter) && !is_joint(at);
+    let length = if text.starts_with('"') { quoted(text.as_bytes()) } else { text.char_indices().find(ends)?.0 };
     Some((&text[..length], text[length..].trim_start().strip_prefix(':')?)).filter(|_| length > 0)
 }
 

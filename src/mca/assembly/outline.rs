@@ -13,6 +13,11 @@ use super::spelling::spelling;
 use crate::mca::Origin;
 use crate::{documents, files};
 
+/// Files that each include the next one twice double the work with each file.
+const MOST_INCLUDES: usize = 2000;
+/// Each level takes stack.
+const INCLUDE_DEPTH_LIMIT: usize = 100;
+
 const KEPT: [&str; 16] = [
     ".macro",
     ".endm",
@@ -58,27 +63,28 @@ pub(super) struct Outline {
     constants: HashSet<String>,
     macros: HashSet<String>,
     including: Vec<PathBuf>,
+    includes: usize,
 }
 
 /// Drops `@PLT`, `@tpoff` and their like. They change no instruction, and each object format has its own.
 fn without_modifiers(text: &str) -> String {
-    let mut parts = text.split('@');
-    parts.next().map(String::from).map_or_else(String::new, |first| {
-        parts.fold(first, |kept, part| {
-            let is_counter = kept.ends_with('\\') || kept.matches('"').count() % 2 == 1;
-            if is_counter {
-                kept + "@" + part
-            } else {
-                kept + part.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric())
-            }
-        })
-    })
+    let (mut kept, mut is_quoted) = (String::new(), false);
+    for (nth, part) in text.split('@').enumerate() {
+        // `\@` is a macro's counter.
+        if nth > 0 && !is_quoted && !kept.ends_with('\\') {
+            kept += part.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric());
+        } else {
+            kept.extend([if nth > 0 { "@" } else { "" }, part]);
+        }
+        is_quoted ^= part.matches('"').count() % 2 == 1;
+    }
+    kept
 }
 
 impl Outline {
     pub fn new(bitness: u32, syntax: Syntax) -> Self {
         let (constants, macros) = Default::default();
-        Self { lines: Vec::new(), syntax, bitness, constants, macros, including: Vec::new() }
+        Self { lines: Vec::new(), syntax, bitness, constants, macros, including: Vec::new(), includes: 0 }
     }
 
     pub fn read(&mut self, text: &str, path: &Path) {
@@ -138,6 +144,10 @@ impl Outline {
     }
 
     fn include(&mut self, name: &Path, from: &Path) -> Result<(), String> {
+        self.includes += 1;
+        if self.includes > MOST_INCLUDES || self.including.len() > INCLUDE_DEPTH_LIMIT {
+            return Err(format!("past the limit of {MOST_INCLUDES} includes, {INCLUDE_DEPTH_LIMIT} deep"));
+        }
         let path = if name.exists() { name.to_owned() } else { from.with_file_name(name) };
         if self.including.iter().any(|open| files::is_same_file(open, &path)) {
             return Err(format!("{} includes itself", path.display()));
