@@ -65,12 +65,13 @@ impl Profile {
     }
 }
 
-/// `symbol 12`, with a comma or a colon between them if you like, or `12 symbol`.
+/// `symbol 12`, also as a row of CSV or with a colon between them, or `12 symbol`.
 fn counted(line: &str) -> Option<(&str, u64)> {
+    const SEPARATORS: [char; 6] = [' ', '\t', ',', ';', ':', '"'];
     let trimmed = line.trim();
-    let (name, count) = trimmed.rsplit_once([' ', '\t', ',', ':'])?;
+    let (name, count) = trimmed.trim_matches(SEPARATORS).rsplit_once(SEPARATORS)?;
     if let Ok(count) = count.parse() {
-        return Some((name.trim_end_matches([' ', '\t', ',', ':']), count));
+        return Some((name.trim_end_matches(SEPARATORS), count));
     }
     let (count, name) = trimmed.split_once([' ', '\t'])?;
     let is_short = line.len() - line.trim_start().len() + count.len() < ADDRESS_WIDTH;
@@ -136,6 +137,7 @@ mod tests {
     fn the_cutoff_keeps_the_busiest_and_their_ties() {
         let counts = "# counts\nadd 90\n\tb, 4\n      4 c\nd(int, char): 2\nnever 0\n";
         assert_eq!([90.0, 91.0, 100.0].map(|percent| hot(counts, percent)), ["add", "add b c", "add b c d"]);
+        assert_eq!(hot("\"a(int, char)\",5\n\"b\";\"5\";\n", 100.0), "a b");
     }
 
     #[test]

@@ -11,7 +11,7 @@ use padfn_sim::{Fidelity, Model, Syntax};
 use super::Status;
 use crate::error::{Context, Result};
 use crate::mca::{Region, Results, assembly, binary, cpu};
-use crate::{documents, files, html, terminal};
+use crate::{documents, files, html, streams, terminal};
 use flags::{Dialect, Flags, ModelKind, Skip};
 
 /// The flags are parsed apart from the other commands', since each may have one dash.
@@ -32,7 +32,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         return terminal::print(&cpu::list()).map(|()| Status::Clean);
     }
     let mut taken: Vec<&Path> = flags.input.iter().chain(&flags.model_file).map(|path| &**path).collect();
-    for path in flags.output.iter().chain(&flags.report).filter(|&path| path != "-") {
+    for path in flags.output.iter().chain(&flags.report).filter(|path| !streams::is_standard(path)) {
         documents::check_destination(path, &taken)?;
         taken.push(path);
     }
@@ -78,7 +78,7 @@ fn regions(flags: &Flags) -> Result<(Vec<Region>, Syntax)> {
     if let Some(digits) = &flags.hex {
         return Ok((binary::from_hex(digits, bitness)?, syntax));
     }
-    let (path, bytes) = match flags.input.as_deref().filter(|&path| path != "-") {
+    let (path, bytes) = match flags.input.as_deref().filter(|path| !streams::is_standard(path)) {
         Some(path) => (path, files::read(path)?.bytes),
         None => {
             let path = Path::new("<stdin>");

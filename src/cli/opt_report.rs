@@ -93,7 +93,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     if list.is_empty() && errors.is_empty() {
         return Err(Error("the folders hold no file of remarks, such as *.opt.yaml or *.opt.bitstream".into()));
     }
-    let is_stdout = args.output == Path::new("-");
+    let is_stdout = streams::is_standard(&args.output);
     if !is_stdout {
         documents::check_destination(&args.output, &list)?;
     }

@@ -115,13 +115,9 @@ impl Selection {
             Some(at) => {
                 format!("no code section holds the addresses {:#x}-{:#x}", self.range[at].start, self.range[at].end)
             }
-            None if collector.regions.is_empty() => if self.loops {
-                "found no loop to analyse"
-            } else {
-                "found no function to analyse; --range chooses code by address"
-            }
-            .into(),
-            None => return Ok(collector.regions),
+            None if !collector.regions.is_empty() => return Ok(collector.regions),
+            None if self.loops => "found no loop to analyse".into(),
+            None => "found no function to analyse; --range chooses code by address".into(),
         };
         Err(cause).about(path)
     }

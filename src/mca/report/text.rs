@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{Report, Run, Step};
+use super::{LeftAlone, PathReport, Report, Run, Step};
 use crate::terminal::printable;
 
 const LEGEND: &str = "In a timeline each column is a cycle, from the call on: `s` stalled, `e` executing, `.` neither.";
@@ -34,7 +34,7 @@ impl Display for Report {
                     printable(&function.name),
                     function.address
                 )?;
-                for (number, super::PathReport { before, after }) in (1..).zip(&function.paths) {
+                for (number, PathReport { before, after }) in (1..).zip(&function.paths) {
                     write!(out, "  Path {number}: {} -> {} cycles, ", before.cycles, after.cycles)?;
                     writeln!(out, "of which the stall is {} -> {}", before.stall, after.stall)?;
                     let width = before.cycles.max(after.cycles);
@@ -50,28 +50,15 @@ impl Display for Report {
         }
         let totals = &self.totals;
         writeln!(out, "\nTotals, with each path run once")?;
-        writeln!(
-            out,
-            "  Functions changed:     {}\n  Paths:                 {}",
-            totals.functions_changed, totals.paths
-        )?;
+        writeln!(out, "  Functions changed:     {}", totals.functions_changed)?;
+        writeln!(out, "  Paths:                 {}", totals.paths)?;
         writeln!(out, "  Cycles:                {} -> {}", totals.cycles_before, totals.cycles_after)?;
         writeln!(out, "  Stall cycles:          {} -> {}", totals.stall_before, totals.stall_after)?;
-        writeln!(
-            out,
-            "  Bytes added:           {}\n  Functions left alone:  {}",
-            totals.bytes_added, totals.functions_left_alone
-        )?;
+        writeln!(out, "  Bytes added:           {}", totals.bytes_added)?;
+        writeln!(out, "  Functions left alone:  {}", totals.functions_left_alone)?;
         for object in &self.objects {
-            for left in &object.left_alone {
-                writeln!(
-                    out,
-                    "    {}: {}: {} [{}]",
-                    printable(&object.name),
-                    printable(&left.function),
-                    left.reason,
-                    left.code
-                )?;
+            for LeftAlone { function, code, reason } in &object.left_alone {
+                writeln!(out, "    {}: {}: {reason} [{code}]", printable(&object.name), printable(function))?;
             }
         }
         Ok(())
