@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -14,22 +15,57 @@ const STREAM_LIMIT: u64 = 1 << 30;
 
 pub(crate) struct InputFile {
     pub bytes: Vec<u8>,
-    pub permissions: Permissions,
 }
 
 pub(crate) fn read(path: &Path) -> Result<InputFile> {
-    let read = || {
-        let mut file = File::open(path)?;
-        let metadata = file.metadata()?;
-        let mut bytes = Vec::new();
-        if metadata.is_file() {
-            file.read_to_end(&mut bytes)?;
-        } else {
-            bytes = read_stream(file)?;
-        }
-        io::Result::Ok(InputFile { bytes, permissions: metadata.permissions() })
-    };
-    read().about(path)
+    Ok(InputFile { bytes: Binary::open(path)?.to_vec() })
+}
+
+/// The bytes of an object, an archive or a linked file.
+pub(crate) struct Binary {
+    contents: Box<dyn Deref<Target = [u8]> + Send + Sync>,
+    /// `None` for a pipe or a device.
+    pub permissions: Option<Permissions>,
+}
+
+impl Binary {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let file = File::open(path)?;
+            let metadata = file.metadata()?;
+            if !metadata.is_file() {
+                return Self::from_stream(file);
+            }
+            Ok(Self { contents: Box::new(load(file)?), permissions: Some(metadata.permissions()) })
+        };
+        open().about(path)
+    }
+
+    pub fn from_stream(stream: impl Read) -> io::Result<Self> {
+        Ok(Self { contents: Box::new(read_stream(stream)?), permissions: None })
+    }
+}
+
+impl Deref for Binary {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.contents
+    }
+}
+
+#[cfg(unix)]
+#[expect(unsafe_code)]
+fn load(file: File) -> io::Result<memmap2::Mmap> {
+    // SAFETY: padfn replaces a file and never writes into it. Like a linker, it counts on no one else doing so while it runs.
+    unsafe { memmap2::MmapOptions::new().map_copy_read_only(&file) }
+}
+
+/// Windows does not let a mapped file be replaced.
+#[cfg(not(unix))]
+fn load(mut file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub(crate) fn read_stream(stream: impl Read) -> io::Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use padfn_binfmt::Foreign;
 use padfn_passes::{Findings, Pipeline};
 
 use crate::error::{Error, Result};
-use crate::files::{self, OutputFile};
+use crate::files::Binary;
 use crate::record::Wanted;
 use crate::rewrite::{self, Fate, Job, Part};
 
@@ -27,17 +27,10 @@ pub struct Report {
 /// The output is verified before it is written, and appears whole or not at all. It may be the input.
 pub fn rewrite(input: impl AsRef<Path>, output: impl AsRef<Path>, pipeline: &Pipeline) -> Result<Vec<Report>, Error> {
     let (input, output) = (input.as_ref(), output.as_ref());
-    let file = files::read(input)?;
-    let product = rewrite::file(
-        &file.bytes,
-        input,
-        output,
-        &Job { pipeline, wanted: Wanted::default(), drops_signature: false },
-    )?;
-    let mut outputs = product.companions;
-    let pieces = product.pieces.unwrap_or_else(|| vec![file.bytes[..].into()]);
-    outputs.push(OutputFile { path: output.to_owned(), pieces });
-    files::write(&outputs, &file.permissions)?;
+    let original = Binary::open(input)?;
+    let job = Job { pipeline, wanted: Wanted::default(), drops_signature: false };
+    let mut product = rewrite::file(&original, input, output, &job)?;
+    product.store(&original, input, output)?;
     let report = |Part { member, fate }| match fate {
         Fate::Examined { findings, .. } => Report { member, findings, foreign: None },
         Fate::PassedThrough(foreign) => Report { member, findings: Findings::default(), foreign: Some(foreign) },

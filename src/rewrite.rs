@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 use crate::dwo::{self, Destination};
 use crate::error::{Context, Result, Source};
-use crate::files::{self, OutputFile};
-use crate::progress;
+use crate::files::{self, Binary, OutputFile};
 use crate::record::{Records, Wanted};
+use crate::{progress, streams};
 
 /// What to do to each input.
 pub(crate) struct Job<'j> {
@@ -24,11 +24,30 @@ pub(crate) struct Job<'j> {
 /// A rewritten input, not yet stored.
 pub(crate) struct Product<'b> {
     /// The output's bytes, or `None` if they are the input's.
-    pub pieces: Option<Vec<Cow<'b, [u8]>>>,
+    pieces: Option<Vec<Cow<'b, [u8]>>>,
     /// New `.dwo` files.
-    pub companions: Vec<OutputFile<'b>>,
+    companions: Vec<OutputFile<'b>>,
+    is_linked: bool,
     /// One for an object, and one for each member of an archive.
     pub parts: Vec<Part>,
+}
+
+impl<'b> Product<'b> {
+    /// The output, as pieces that follow one another.
+    pub fn take_pieces(&mut self, original: &'b Binary) -> Vec<Cow<'b, [u8]>> {
+        self.pieces.take().unwrap_or_else(|| vec![original[..].into()])
+    }
+
+    /// Writes the output and its companions, unless it is the input and has not changed.
+    pub fn store(&mut self, original: &'b Binary, input: &Path, output: &Path) -> Result<()> {
+        if self.pieces.is_none() && files::is_same_file(input, output) {
+            return Ok(());
+        }
+        let permissions = original.permissions.clone().map_or_else(|| streams::new_permissions(self.is_linked), Ok);
+        let pieces = self.take_pieces(original);
+        self.companions.push(OutputFile { path: output.to_owned(), pieces });
+        files::write(&self.companions, &permissions.about(output)?)
+    }
 }
 
 /// What became of one object.
@@ -55,7 +74,9 @@ impl RewrittenObject {
 }
 
 pub(crate) fn file<'b>(bytes: &'b [u8], input: &Path, output: &Path, job: &Job) -> Result<Product<'b>> {
-    let rewritten = match Input::read(bytes).about(input)? {
+    let parsed = Input::read(bytes).about(input)?;
+    let is_linked = matches!(&parsed, Input::Object(object) if object.is_linked());
+    let rewritten = match parsed {
         Input::Archive(archive) => return members(&archive, input, output, job),
         Input::Foreign(foreign) if foreign.is_lto() => RewrittenObject::passed_through(foreign),
         Input::Foreign(foreign) => return Err(foreign).about(input),
@@ -74,7 +95,12 @@ pub(crate) fn file<'b>(bytes: &'b [u8], input: &Path, output: &Path, job: &Job) 
     };
     progress::advance(bytes.len());
     let parts = vec![Part { member: None, fate: rewritten.fate }];
-    Ok(Product { pieces: rewritten.bytes.map(|bytes| vec![bytes.into()]), companions: rewritten.companions, parts })
+    Ok(Product {
+        pieces: rewritten.bytes.map(|bytes| vec![bytes.into()]),
+        companions: rewritten.companions,
+        is_linked,
+        parts,
+    })
 }
 
 fn object(object: &Object, input: &Path, destination: Destination, job: &Job) -> padfn_binfmt::Result<RewrittenObject> {
@@ -118,7 +144,7 @@ fn members<'b>(archive: &Archive<'b>, input: &Path, output: &Path, job: &Job) ->
     };
     let outcomes: Vec<Result<RewrittenObject>> = archive.members().par_iter().enumerate().map(rewrite).collect();
 
-    let mut product = Product { pieces: None, companions: Vec::new(), parts: Vec::new() };
+    let mut product = Product { pieces: None, companions: Vec::new(), is_linked: false, parts: Vec::new() };
     let mut replacements = Vec::new();
     for (member, outcome) in archive.members().iter().zip(outcomes) {
         let rewritten = outcome?;

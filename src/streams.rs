@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use crate::error::{Context, Error, Result};
-use crate::files;
+use crate::files::{self, Binary};
 
 pub(crate) fn is_standard(path: impl AsRef<Path>) -> bool {
     path.as_ref().as_os_str() == "-"
@@ -16,7 +16,12 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     if is_standard(path) { files::read_stream(io::stdin()).about(path) } else { Ok(files::read(path)?.bytes) }
 }
 
-/// The permissions for an output whose input was a stream: those of a new file, under the user's mask.
+/// As [`read`], for an object, an archive or a linked file.
+pub(crate) fn open(path: &Path) -> Result<Binary> {
+    if is_standard(path) { Binary::from_stream(io::stdin()).about(path) } else { Binary::open(path) }
+}
+
+/// The permissions of a new file, under the user's mask.
 pub(crate) fn new_permissions(#[cfg_attr(not(unix), expect(unused))] is_program: bool) -> io::Result<Permissions> {
     let builder = &mut tempfile::Builder::new();
     #[cfg(unix)]

@@ -116,7 +116,7 @@ fn visit_file<T: Send>(
     file: &File,
     examine: &(impl Fn(&Object, Source) -> padfn_binfmt::Result<T> + Sync),
 ) -> Vec<Result<Visit<T>>> {
-    let contents = match streams::read(&file.path) {
+    let contents = match streams::open(&file.path) {
         Ok(contents) => contents,
         Err(error) => return vec![Err(error)],
     };

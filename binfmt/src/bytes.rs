@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::{EndianSlice, LittleEndian, Reader};
 
-use crate::error::{Result, damaged};
+use crate::error::{Error, Result, damaged};
 
 pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -38,28 +38,41 @@ impl<'a> Cursor<'a> {
     }
 
     /// Splits off the next `length` bytes.
+    #[inline]
     pub fn take(&mut self, length: u64) -> Result<Self> {
-        let at = self.offset();
         let rest = usize::try_from(length).ok().and_then(|length| self.rest.split(length).ok());
-        let rest = rest.ok_or_else(|| damaged!("{length} bytes at {at:#x} run past the end"))?;
-        Ok(Self { rest, end: self.offset() })
+        Ok(Self { rest: rest.ok_or_else(|| self.overrun(length))?, end: self.offset() })
     }
 
+    #[cold]
+    fn overrun(&self, length: u64) -> Error {
+        damaged!("{length} bytes at {:#x} run past the end", self.offset())
+    }
+
+    #[cold]
+    fn bad_number(&self) -> Error {
+        damaged!("bad number before {:#x}", self.offset())
+    }
+
+    #[inline]
     pub fn u8(&mut self) -> Result<u8> {
-        Ok(self.uint(1)? as u8)
+        self.rest.read_u8().map_err(|_| self.overrun(1))
     }
 
     /// A number of `size` bytes, up to eight.
+    #[inline]
     pub fn uint(&mut self, size: u8) -> Result<u64> {
         Ok(read_uint(self.take(size.into())?.rest()))
     }
 
+    #[inline]
     pub fn uleb(&mut self) -> Result<u64> {
-        self.rest.read_uleb128().map_err(|_| damaged!("bad number before {:#x}", self.offset()))
+        self.rest.read_uleb128().map_err(|_| self.bad_number())
     }
 
+    #[inline]
     pub fn sleb(&mut self) -> Result<i64> {
-        self.rest.read_sleb128().map_err(|_| damaged!("bad number before {:#x}", self.offset()))
+        self.rest.read_sleb128().map_err(|_| self.bad_number())
     }
 
     pub fn string(&mut self) -> Result<&'a [u8]> {
@@ -68,6 +81,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads something, and tells which bytes it took.
+    #[inline]
     pub fn spanned<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Range<u32>, T)> {
         let start = self.offset();
         let value = read(self)?;
@@ -75,6 +89,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A DWARF record behind its length.
+    #[inline]
     pub fn record(&mut self) -> Result<Record<'a>> {
         let (mut length_field, mut length) = self.spanned(|cursor| cursor.uint(4))?;
         if length == u64::from(u32::MAX) {
@@ -91,8 +106,13 @@ pub(crate) struct Record<'a> {
     pub body: Cursor<'a>,
 }
 
+#[inline]
 pub(crate) fn read_uint(field: &[u8]) -> u64 {
-    field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+    match *field {
+        [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+        [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+        _ => field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)),
+    }
 }
 
 pub(crate) fn read_int(field: &[u8]) -> i64 {

@@ -154,7 +154,7 @@ impl<'o> Joined<'o> {
             }
             let write = |(dwo, sections): &(Object, Range<u32>)| {
                 let sections = image.sections[crate::bytes::usizes(sections)].iter_mut().map(std::mem::take).collect();
-                dwo.write(&Image { sections, symbols: Vec::new(), annex: Vec::new() })
+                dwo.write(&Image { sections, symbols: Vec::new() })
             };
             files.push(pair.file.as_ref().map(write).transpose()?);
         }

@@ -1,13 +1,13 @@
 //! What differs between an object and its rewritten form: all that a container's writer needs.
 
-use crate::model::{New, Object, SectionId};
+use std::collections::BTreeMap;
+
+use crate::model::{New, Object, Place, SectionId};
 
 pub(crate) struct Image {
     /// By section index.
     pub sections: Vec<SectionImage>,
     pub symbols: Vec<MovedSymbol>,
-    /// The code of a section that is added to a linked file.
-    pub annex: Vec<u8>,
 }
 
 #[derive(Default, Clone)]
@@ -34,7 +34,7 @@ pub(crate) struct MovedSymbol {
 
 impl Image {
     pub fn unchanged(object: &Object) -> Self {
-        Self { sections: vec![SectionImage::default(); object.sections.len()], symbols: Vec::new(), annex: Vec::new() }
+        Self { sections: vec![SectionImage::default(); object.sections.len()], symbols: Vec::new() }
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -43,5 +43,27 @@ impl Image {
 
     pub fn data_mut(&mut self, object: &Object, section: SectionId) -> &mut Vec<u8> {
         self.sections[section.index()].data.get_or_insert_with(|| object.section(section).data.to_vec())
+    }
+}
+
+/// What differs between a linked file and its patched form.
+#[derive(Default)]
+pub(crate) struct Overlay {
+    /// Bytes that take the place of as many old ones, by section.
+    pub writes: BTreeMap<SectionId, Vec<(u32, Vec<u8>)>>,
+    /// The code of a section that is added.
+    pub annex: Vec<u8>,
+}
+
+impl Overlay {
+    pub fn write(&mut self, place: Place, bytes: Vec<u8>) {
+        self.writes.entry(place.section).or_default().push((place.offset, bytes));
+    }
+
+    /// Makes the changes of one section in its bytes.
+    pub fn apply(&self, section: SectionId, data: &mut [u8]) {
+        for (offset, bytes) in self.writes.get(&section).into_iter().flatten() {
+            data[*offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        }
     }
 }

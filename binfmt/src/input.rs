@@ -4,8 +4,9 @@ use std::fmt;
 
 use crate::archive::Archive;
 use crate::error::{Result, unsupported};
-use crate::image::Image;
-use crate::model::{Format, Lto, Object};
+use crate::image::{Image, Overlay};
+use crate::loaded::Loaded;
+use crate::model::{Lto, Object};
 use crate::{coff, elf, pe};
 
 /// A file or an archive member, parsed.
@@ -94,12 +95,11 @@ impl<'a> Object<'a> {
     }
 
     pub(crate) fn write(&self, image: &Image) -> Result<Vec<u8>> {
-        match (self.format, &self.loaded) {
-            (Format::Elf32 | Format::Elf64, None) => elf::write(self, image),
-            (Format::Elf32 | Format::Elf64, Some(_)) => elf::overwrite(self, image),
-            (_, None) => coff::write(self, image),
-            (_, Some(loaded)) => pe::overwrite(self, loaded, image),
-        }
+        if self.is_elf() { elf::write(self, image) } else { coff::write(self, image) }
+    }
+
+    pub(crate) fn overwrite(&self, loaded: &Loaded, overlay: &Overlay) -> Result<Vec<u8>> {
+        if self.is_elf() { elf::overwrite(self, overlay) } else { pe::overwrite(self, loaded, overlay) }
     }
 
     /// Where a section that is added to a linked file would be loaded, if it can take one.

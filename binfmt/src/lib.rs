@@ -28,6 +28,8 @@ mod pe;
 mod reason;
 mod retarget;
 mod rewrite;
+mod skim;
+mod sorted;
 pub mod source;
 mod verify;
 

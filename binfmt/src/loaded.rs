@@ -1,5 +1,7 @@
 //! What the model holds of a linked file beyond an object's parts: addresses, and all that the loader knows of its code.
 
+use std::ops::Range;
+
 use crate::Reason;
 use crate::bytes::read_uint;
 use crate::model::{Format, Object, Place, Role, SectionId};
@@ -11,6 +13,10 @@ pub(crate) const ANNEX: &[u8] = b".padfn";
 pub(crate) struct Loaded<'a> {
     /// The start of each section that is loaded, sorted.
     pub by_address: Vec<(u64, SectionId)>,
+    /// The addresses of the largest code section, up to any other that starts within it.
+    pub main_code: Option<(Range<u64>, SectionId)>,
+    /// From the first address of code to the last.
+    pub code: Range<u64>,
     /// By section: where the file holds it.
     pub file_offsets: Vec<usize>,
     /// What image-relative addresses count from: a PE image's base, or the GOT of i386 code.
@@ -67,15 +73,39 @@ impl<'a> Object<'a> {
         is_view.then(|| self.locate(self.address(place))).flatten().unwrap_or(place)
     }
 
+    /// Sorts the loaded sections, and lets the object locate addresses while the rest of `loaded` is read.
+    pub(crate) fn map_addresses(&mut self, loaded: &mut Loaded) {
+        loaded.by_address.sort_unstable();
+        let code = || loaded.by_address.iter().enumerate().filter(|(_, (_, id))| self.is_code(*id));
+        let end = |&(start, id): &(u64, SectionId)| start.saturating_add(self.section(id).len().into());
+        loaded.code =
+            code().next().map_or(0, |(_, first)| first.0)..code().map(|(_, section)| end(section)).max().unwrap_or(0);
+        loaded.main_code = code().max_by_key(|(_, (_, id))| self.section(*id).len()).map(|(nth, main)| {
+            (main.0..loaded.by_address.get(nth + 1).map_or(u64::MAX, |next| next.0).min(end(main)), main.1)
+        });
+        let (by_address, main_code, code) = (loaded.by_address.clone(), loaded.main_code.clone(), loaded.code.clone());
+        self.loaded = Some(Box::new(Loaded { by_address, main_code, code, ..Loaded::default() }));
+    }
+
     /// The place that is loaded at an address.
+    #[inline]
     pub(crate) fn locate(&self, address: u64) -> Option<Place> {
-        let sections = &self.loaded.as_ref()?.by_address;
-        let &(start, id) = sections[..sections.partition_point(|&(start, _)| start <= address)].last()?;
+        let loaded = self.loaded.as_ref()?;
+        if let Some((main, id)) = loaded.main_code.as_ref().filter(|(main, _)| main.contains(&address)) {
+            return Some(id.at((address - main.start) as u32));
+        }
+        let &(start, id) =
+            loaded.by_address[..loaded.by_address.partition_point(|&(start, _)| start <= address)].last()?;
         self.place(id, (address - start).try_into().ok()?)
     }
 
+    #[inline]
     pub(crate) fn locate_code(&self, address: u64) -> Option<Place> {
-        self.locate(address).filter(|place| self.is_code(place.section))
+        let code = &self.loaded.as_ref()?.code;
+        (code.start..=code.end)
+            .contains(&address)
+            .then(|| self.locate(address))?
+            .filter(|place| self.is_code(place.section))
     }
 
     /// The bytes from an address to the end of its section.
@@ -120,9 +150,7 @@ impl<'a> Object<'a> {
     pub(crate) fn guess_pointers(&self, loaded: &mut Loaded) {
         let size = usize::from(self.pointer_size());
         let sections = || loaded.by_address.iter().map(|&(_, id)| self.section(id));
-        let code = || sections().filter(|section| section.role == Role::Code);
-        let low = code().map(|section| section.address).min().unwrap_or(0);
-        let high = code().map(|section| section.address.saturating_add(section.len().into())).max().unwrap_or(0);
+        let (low, high) = (loaded.code.start, loaded.code.end);
         let mut found = Vec::new();
         for section in sections().filter(|section| section.role == Role::Data) {
             let skipped = (section.address as usize).wrapping_neg() % size;

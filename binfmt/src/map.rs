@@ -4,6 +4,7 @@
 //! neither. Bytes inserted ahead of an instruction belong to it, so its start is the first of them.
 
 use crate::model::{New, SectionId, Side};
+use crate::sorted::{Position, Sorted};
 
 /// At one offset, changes take effect in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,14 +30,21 @@ struct Change {
     shift: i64,
 }
 
+impl Position for Change {
+    fn position(&self) -> u64 {
+        self.at.into()
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Map {
-    changes: Vec<Change>,
+    changes: Sorted<Change>,
     growth: i64,
 }
 
 impl Map {
     /// Adds a change behind all the others.
+    #[inline]
     pub fn push(&mut self, kind: ChangeKind, at: u32, old: u32, new: u32) {
         if old != new {
             self.changes.push(Change { at, old, new, kind, shift: self.growth });
@@ -60,8 +68,9 @@ impl Map {
     }
 
     /// How far `offset` moves, counting those empty changes at it that are of kind `through` or earlier.
+    #[inline]
     fn shift_through(&self, offset: u32, through: Option<ChangeKind>) -> i64 {
-        let (before, rest) = self.changes.split_at(self.changes.partition_point(|change| change.at < offset));
+        let (before, rest) = self.changes.split_at(self.changes.rank(offset));
         if let Some(last) = before.last().filter(|last| offset < last.at + last.old) {
             return last.shift - i64::from((offset - last.at).saturating_sub(last.new));
         }

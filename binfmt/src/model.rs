@@ -8,9 +8,13 @@ use std::ops::Range;
 
 use crate::Reason;
 use crate::loaded::Loaded;
+use crate::sorted::{Position, Sorted};
 
 /// The most bytes that a section may hold, decompressed. It leaves an offset room to grow within 32 bits.
 pub(crate) const SECTION_LIMIT: u64 = 1 << 30;
+
+/// From this many bytes on, threads share the work on one object.
+const LARGE: usize = 1 << 20;
 
 /// A section of one object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,6 +96,8 @@ pub struct Object<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) format: Format,
     pub(crate) bitness: u32,
+    /// The flags and the ABI that an ELF header names.
+    pub(crate) abi: (u32, [u8; 2]),
     pub(crate) sections: Vec<Section<'a>>,
     pub(crate) symbols: Vec<Symbol<'a>>,
     pub(crate) lto: Lto,
@@ -193,14 +199,15 @@ pub(crate) struct Section<'a> {
     pub role: Role,
     /// The format's own type and flags.
     pub attributes: u64,
+    /// What else its header holds that no rewrite of an object changes: in ELF, the link, the info and an entry's size.
+    pub links: [u32; 3],
     /// Where it is loaded. Zero in an object that is yet to be linked.
     pub address: u64,
     /// A power of two.
     pub align: u32,
     /// Decompressed.
     pub data: Cow<'a, [u8]>,
-    /// Sorted by offset.
-    pub relocs: Vec<Reloc>,
+    pub relocs: Sorted<Reloc>,
     /// The relocated fields hold the addends.
     pub addends_in_place: bool,
     /// The section that this one says it describes.
@@ -209,8 +216,19 @@ pub(crate) struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn new(name: &'a [u8], role: Role, data: Cow<'a, [u8]>) -> Self {
-        let relocs = Vec::new();
-        Self { name, role, attributes: 0, address: 0, align: 1, data, relocs, addends_in_place: false, describes: None }
+        let relocs = Sorted::default();
+        Self {
+            name,
+            role,
+            attributes: 0,
+            links: [0; 3],
+            address: 0,
+            align: 1,
+            data,
+            relocs,
+            addends_in_place: false,
+            describes: None,
+        }
     }
 
     pub fn len(&self) -> u32 {
@@ -223,13 +241,13 @@ impl<'a> Section<'a> {
 
     /// The indices of the relocations whose fields start in `range`.
     pub fn relocs_in(&self, range: Range<u32>) -> Range<usize> {
-        let first = self.relocs.partition_point(|reloc| reloc.offset < range.start);
+        let first = self.relocs.rank(range.start);
         first..first + self.relocs[first..].iter().take_while(|reloc| reloc.offset < range.end).count()
     }
 
     /// The relocation that fills the field at `offset`.
     pub fn reloc_at(&self, offset: u32) -> Option<&Reloc> {
-        self.relocs[self.relocs_in(offset..offset.saturating_add(1))].iter().find(|reloc| reloc.size > 0)
+        self.relocs.at(offset).iter().find(|reloc| reloc.size > 0)
     }
 }
 
@@ -294,6 +312,12 @@ pub(crate) struct Reloc {
     pub size: u8,
 }
 
+impl Position for Reloc {
+    fn position(&self) -> u64 {
+        self.offset.into()
+    }
+}
+
 impl Reloc {
     pub fn is_relative(&self) -> bool {
         matches!(self.kind, RelocKind::Relative | RelocKind::Plt)
@@ -311,6 +335,7 @@ impl<'a> Object<'a> {
             bytes,
             format,
             bitness,
+            abi: (0, [0; 2]),
             sections: Vec::new(),
             symbols: Vec::new(),
             lto: Lto::None,
@@ -340,6 +365,20 @@ impl<'a> Object<'a> {
     /// The address that a disassembler shows for a place: in an object that is yet to be linked, its offset.
     pub fn address(&self, place: Place) -> u64 {
         self.section(place.section).address.wrapping_add(place.offset.into())
+    }
+
+    /// Does two jobs on the object, side by side if it is large enough to repay waking a thread.
+    pub(crate) fn join<A: Send, B: Send>(
+        &self,
+        one: impl FnOnce() -> A + Send,
+        other: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        if self.bytes.len() < LARGE { (one(), other()) } else { rayon::join(one, other) }
+    }
+
+    /// How few sections a thread may take at a time.
+    pub(crate) fn grain(&self) -> usize {
+        if self.bytes.len() < LARGE { usize::MAX } else { 1 }
     }
 
     pub(crate) fn pointer_size(&self) -> u8 {

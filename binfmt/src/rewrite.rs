@@ -103,10 +103,9 @@ impl Program<'_> {
         };
         rewritten.account(functions, &patched.choice, |_| false, unmet);
         if !patched.choice.patches.is_empty() {
-            let image = patched.image(self, loaded);
-            let bytes = self.object.write(&image)?;
-            rewritten.growth = image.annex.len() as i64;
-            drop(image);
+            let overlay = patched.overlay(self, loaded);
+            let bytes = self.object.overwrite(loaded, &overlay)?;
+            rewritten.growth = overlay.annex.len() as i64;
             verify::edits(self, &bytes, &patched.choice.patches).map_err(Error::Unverified)?;
             rewritten.bytes = Some(bytes);
         }
@@ -131,9 +130,11 @@ impl Program<'_> {
         if !edited.contains(&true) {
             return Ok(None);
         }
-        let (analysis, joined) = (self.analysis(), Joined::new(self.object, dwos)?);
+        let joined = Joined::new(self.object, dwos)?;
         let object: &Object = &joined.object;
-        let description = metadata::describe(object, self.frames(), &edited, &joined.units)?;
+        let (description, analysis) =
+            object.join(|| metadata::describe(object, self.frames(), &edited, &joined.units), || self.analysis());
+        let description = description?;
         let known = analysis.rigid.iter().chain(&description.rigid);
         let mut rigid: Vec<Rigid> = known.filter(|rigid| object.is_code(rigid.section)).cloned().collect();
         let mut failures = 0;

@@ -93,6 +93,10 @@ impl Pipeline {
             let signed = |remark| Remark { pass: pass.name(), stage, ..remark };
             let start = trace.start();
             let outcome = pass.run(function);
+            if outcome.edits.is_empty() && outcome.remarks.is_empty() {
+                trace.end(start, stage, &**pass, index, function);
+                continue;
+            }
             if outcome.remarks.iter().any(is_analysis) && function.is_edited() {
                 unedited_analyses
                     .extend(pass.run(&function.unedited()).remarks.into_iter().filter(is_analysis).map(signed));

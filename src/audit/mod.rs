@@ -9,8 +9,9 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use padfn_binfmt::source::{Lines, demangle};
-use padfn_binfmt::{Function, Object, Program};
+use padfn_binfmt::{Function, Inst, Object, Program};
 use padfn_passes::{PadShort, Pipeline, Remark, ShortReturn};
+use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::dwo;
@@ -21,6 +22,8 @@ use crate::survey::{Origin, Survey};
 
 /// The version of the JSON form, which is also that of baselines.
 const VERSION: u32 = 1;
+/// How many findings a thread takes at a time.
+const BATCH: usize = 128;
 const PAD_SHORT: &str = "pad-short";
 
 /// An audit of some files. This is its JSON form too.
@@ -125,16 +128,20 @@ impl Auditor {
         let short: Vec<_> = short.map(|function| function.index).collect();
         let origin = Origin::from(source);
         let describe = || {
-            let lines = LazyCell::new(|| location::lines(object, source.path));
-            let (mut findings, mut drawings) = (Vec::new(), Vec::new());
-            for &index in &short {
+            let trace = |&index: &usize| {
                 let function = functions[index].unedited();
                 let returns = self.pass.short_returns(&function);
-                findings.extend(
-                    returns
-                        .iter()
-                        .map(|short| (index, Finding::new(&origin, &function, short, self.pass.threshold, &lines))),
-                );
+                let paths: Vec<_> = returns.iter().map(|short| Path::new(&function, short)).collect();
+                (index, function, returns, paths)
+            };
+            let traced: Vec<_> = short.par_iter().with_min_len(BATCH).map(trace).collect();
+            // Line tables are read as they are needed, so they stay with one thread.
+            let lines = LazyCell::new(|| location::lines(object, source.path));
+            let (mut findings, mut drawings) = (Vec::with_capacity(traced.len()), Vec::new());
+            for (index, function, returns, paths) in traced {
+                let finding =
+                    |(short, path)| Finding::new(&origin, &function, short, path, self.pass.threshold, &lines);
+                findings.extend(returns.iter().zip(paths).map(finding).map(|finding| (index, finding)));
                 drawings.extend(self.draws.then(|| Drawing::new(&program, &function, returns, &lines)));
             }
             (findings, drawings)
@@ -230,9 +237,29 @@ fn refusals(
     }
 }
 
+/// The instructions that lead to a short return, and their text.
+struct Path {
+    instructions: Vec<Inst>,
+    steps: Vec<Step>,
+}
+
+impl Path {
+    fn new(function: &Function, short: &ShortReturn) -> Self {
+        let instructions: Vec<_> = short.path.iter().filter_map(|&id| function.instruction(id)).collect();
+        let step = |inst: &Inst| Step { address: function.address(inst.id()), text: function.text(inst) };
+        Self { steps: instructions.iter().map(step).collect(), instructions }
+    }
+}
+
 impl Finding {
-    fn new(origin: &Origin, function: &Function, short: &ShortReturn, threshold: u32, lines: &Lines) -> Self {
-        let path: Vec<_> = short.path.iter().filter_map(|&id| function.instruction(id)).collect();
+    fn new(
+        origin: &Origin,
+        function: &Function,
+        short: &ShortReturn,
+        path: Path,
+        threshold: u32,
+        lines: &Lines,
+    ) -> Self {
         let (load, symbol) = (short.path.last().copied().unwrap_or(short.pad_before), lines.name(function));
         Self {
             origin: origin.clone(),
@@ -245,13 +272,10 @@ impl Finding {
             source: Location::near(lines, function, load.place()),
             cycles: Some(short.cycles),
             nops: Some(short.nops),
-            path: path
-                .iter()
-                .map(|inst| Step { address: function.address(inst.id()), text: function.text(inst) })
-                .collect(),
+            path: path.steps,
             fixable: true,
             reason: None,
-            fingerprint: baseline::fingerprint(lines.symbol(function).as_deref(), &path),
+            fingerprint: baseline::fingerprint(lines.symbol(function).as_deref(), &path.instructions),
             known: None,
         }
     }

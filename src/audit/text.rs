@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use super::{Audit, PAD_SHORT, Summary};
+use rayon::prelude::*;
+
+use super::{Audit, BATCH, Finding, PAD_SHORT, Summary};
 use crate::terminal::{Palette, Tone, count, printable};
 
 pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
@@ -10,22 +12,15 @@ pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
     if audit.summary.objects == 0 && audit.unanalysed.is_empty() && !audit.errors.is_empty() {
         return text;
     }
-    for finding in audit.findings.iter().filter(|finding| finding.is_new()) {
-        let (fault, remedy) = (printable(&finding.message), finding.remedy());
-        let line = finding.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
-        _ = writeln!(
-            text,
-            "{}: {} at {:#x}{}: {fault}; {}",
-            printable(&finding.origin.to_string()),
-            palette.paint(Tone::Strong, &finding.function),
-            finding.address,
-            printable(&line),
-            palette.paint(if finding.fixable { Tone::Warning } else { Tone::Bad }, remedy),
-        );
-        for step in &finding.path {
-            _ = writeln!(text, "{:>10x}  {}", step.address, printable(&step.text));
-        }
-    }
+    let list = |findings: &[Finding]| {
+        let mut text = String::new();
+        findings
+            .iter()
+            .filter(|finding| finding.is_new())
+            .for_each(|finding| write_finding(&mut text, finding, palette));
+        text
+    };
+    text.par_extend(audit.findings.par_chunks(BATCH).map(list));
     for gap in &audit.unanalysed {
         let (origin, label) = (printable(&gap.origin.to_string()), palette.paint(Tone::Warning, "not analysed"));
         _ = writeln!(text, "{origin}: {label}: {} [{}]", printable(&gap.describe()), gap.reason.code);
@@ -33,6 +28,23 @@ pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
     let is_clean = audit.summary.findings == audit.summary.known && audit.errors.is_empty();
     _ = writeln!(text, "{}", palette.paint(if is_clean { Tone::Good } else { Tone::Strong }, summary(audit)));
     text
+}
+
+fn write_finding(text: &mut String, finding: &Finding, palette: Palette) {
+    let line = finding.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
+    _ = writeln!(
+        text,
+        "{}: {} at {:#x}{}: {}; {}",
+        printable(&finding.origin.to_string()),
+        palette.paint(Tone::Strong, &finding.function),
+        finding.address,
+        printable(&line),
+        printable(&finding.message),
+        palette.paint(if finding.fixable { Tone::Warning } else { Tone::Bad }, finding.remedy()),
+    );
+    for step in &finding.path {
+        _ = writeln!(text, "{:>10x}  {}", step.address, printable(&step.text));
+    }
 }
 
 fn summary(audit: &Audit) -> String {

@@ -21,6 +21,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+pub use mimalloc::MiMalloc as Allocator;
+
 use crate::error::Result;
 use crate::response::Quoting;
 use crate::{catalogue, terminal};

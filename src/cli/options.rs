@@ -1,13 +1,14 @@
 //! The options that several commands share.
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::ValueEnum;
 use clap::builder::PossibleValuesParser;
 use padfn_passes::{Filter, PASS_NAMES, PadShort, PassOptions, Pipeline, Policy, Profile, pass_named};
 
 use crate::error::{Context, Error, Result};
-use crate::{documents, streams};
+use crate::{documents, response, streams};
 
 /// The passes and their settings.
 #[derive(clap::Args)]
@@ -67,10 +68,10 @@ impl Padding {
 pub(super) struct Selection {
     /// Take only the functions with a symbol that matches; @FILE has one a line (may be repeated)
     #[arg(long, value_name = "GLOB")]
-    only: Vec<String>,
+    only: Vec<OsString>,
     /// Take no function with a symbol that matches; @FILE has one a line (may be repeated)
     #[arg(long, value_name = "GLOB")]
-    skip: Vec<String>,
+    skip: Vec<OsString>,
     /// Take only the hot functions, by this output of `perf script` or these lines of symbol and count
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
@@ -83,7 +84,7 @@ impl Selection {
     pub fn filter(&self) -> Result<Filter> {
         let only = patterns(&self.only)?;
         if only.is_empty() && !self.only.is_empty() {
-            return Err(Error(format!("--only {}: the list is empty", self.only.join(" "))));
+            return Err(Error(format!("--only {}: the list is empty", self.only.join(" ".as_ref()).display())));
         }
         let filter = Filter::new(&only, &patterns(&self.skip)?).map_err(Error)?;
         let Some(path) = self.profile.as_deref() else { return Ok(filter) };
@@ -96,12 +97,12 @@ impl Selection {
 }
 
 /// The values of `--only` or `--skip`, with the lines of each `@FILE` in its place.
-fn patterns(values: &[String]) -> Result<Vec<String>> {
+fn patterns(values: &[OsString]) -> Result<Vec<String>> {
     let mut patterns = Vec::new();
     for value in values {
         // `@name@8` is how Windows spells a fastcall function.
-        match value.strip_prefix('@').filter(|name| !name.contains('@') || Path::new(name).exists()).map(Path::new) {
-            None => patterns.push(value.clone()),
+        match response::file_of(value).filter(|path| !path.to_string_lossy().contains('@') || path.exists()) {
+            None => patterns.push(value.to_string_lossy().into()),
             Some(path) => {
                 let bytes = streams::read(path)?;
                 let text = documents::decode(&bytes);

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
-use padfn_binfmt::Object;
 use rayon::prelude::*;
 
 use super::Status;
@@ -13,7 +12,6 @@ use super::reports::Reports;
 use super::threads::Threads;
 use super::tracing::Tracing;
 use crate::error::{Context, Error, Result};
-use crate::files::{self, OutputFile};
 use crate::rewrite::{self, Job, Part};
 use crate::summary::{self, Summary};
 use crate::{progress, streams, terminal};
@@ -134,26 +132,13 @@ pub(super) fn run(args: &Args) -> Result<Status> {
 }
 
 pub(super) fn rewrite_file(input: &Path, output: &Path, job: &Job, strict: bool) -> Result<(Summary, Vec<Part>)> {
-    let (bytes, permissions) = match streams::is_standard(input) {
-        true => (streams::read(input)?, None),
-        false => files::read(input).map(|file| (file.bytes, Some(file.permissions)))?,
-    };
-    let is_piped = streams::is_standard(output);
-    let product = rewrite::file(&bytes, input, if is_piped { Path::new("/dev/stdout") } else { output }, job)?;
+    let (original, is_piped) = (streams::open(input)?, streams::is_standard(output));
+    let mut product = rewrite::file(&original, input, if is_piped { Path::new("/dev/stdout") } else { output }, job)?;
     let summary = Summary::new(input, &product.parts);
-    let is_needless = product.pieces.is_none() && !is_piped && files::is_same_file(input, output);
-    if is_needless || strict && summary.is_incomplete {
-        return Ok((summary, product.parts));
-    }
-    let pieces = product.pieces.unwrap_or_else(|| vec![bytes.as_slice().into()]);
-    if is_piped {
-        pieces.iter().try_for_each(terminal::print)?;
-    } else {
-        let is_program = || Object::read(&bytes).is_ok_and(|object| object.is_linked());
-        let permissions = permissions.map_or_else(|| streams::new_permissions(is_program()), Ok).about(output)?;
-        let mut outputs = product.companions;
-        outputs.push(OutputFile { path: output.to_owned(), pieces });
-        files::write(&outputs, &permissions)?;
+    match is_piped {
+        _ if strict && summary.is_incomplete => {}
+        true => product.take_pieces(&original).iter().try_for_each(terminal::print)?,
+        false => product.store(&original, input, output)?,
     }
     Ok((summary, product.parts))
 }

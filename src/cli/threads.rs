@@ -2,6 +2,9 @@
 
 use std::path::Path;
 
+use iced_x86::{Decoder, DecoderOptions};
+use padfn_sim::Model;
+
 use crate::error::{Error, Result};
 use crate::streams;
 
@@ -30,6 +33,11 @@ impl Threads {
         // To rayon, zero means one for each processor.
         let threads = if size < WORTH_THREADS { 1 } else { self.jobs.map_or(0, usize::from) };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread();
-        pool.build_global().map_err(|error| Error(format!("cannot start threads: {error}")))
+        pool.build_global().map_err(|error| Error(format!("cannot start threads: {error}")))?;
+        if rayon::current_num_threads() > 1 {
+            // These tables are made on their first use. A thread that has nothing to do yet can make them now.
+            rayon::spawn(|| _ = (Decoder::new(64, &[], DecoderOptions::NONE), Model::atom()));
+        }
+        Ok(())
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     args.threads.start(&[&args.input])?;
-    let (input, output) = (streams::read(&args.input)?, streams::read(&args.output)?);
+    let (input, output) = (streams::open(&args.input)?, streams::open(&args.output)?);
     let differences = compare(
         Side { bytes: &input, source: args.input.as_path().into() },
         Side { bytes: &output, source: args.output.as_path().into() },

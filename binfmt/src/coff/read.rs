@@ -136,7 +136,7 @@ fn read_section<'a, Coff: CoffHeader>(
     Ok(Section {
         attributes: (flags.0 & !pe::IMAGE_SCN_ALIGN_MASK).into(),
         align: header.coff_alignment() as u32,
-        relocs,
+        relocs: relocs.into(),
         addends_in_place: true,
         ..Section::new(name, role(name, flags, bitness), data.into())
     })

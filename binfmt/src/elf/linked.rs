@@ -58,8 +58,7 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
     loaded.outline.push([0, header.e_type(LE).0.into(), header.e_entry(LE).into(), 0]);
     loaded.start = Some(header.e_entry(LE).into());
     loaded.entries.extend(loaded.start);
-    loaded.by_address.sort_unstable();
-    object.loaded = Some(Box::new(Loaded { by_address: loaded.by_address.clone(), ..Loaded::default() }));
+    object.map_addresses(&mut loaded);
 
     read_symbols(table, object, &mut loaded)?;
     read_dynamic(table, object, &mut loaded)?;
@@ -102,6 +101,8 @@ fn read_symbols<'a, Elf: FileHeader<Endian = LittleEndian>>(
     let size_field = if Elf::is_type_64_sized() { 16 } else { 8 };
     for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
         let symbols = table.symbols(LE, object.bytes, kind)?;
+        object.symbols.reserve(symbols.len());
+        loaded.size_fields.reserve(symbols.len());
         for (index, entry) in symbols.enumerate() {
             let symbol = super::read::read_symbol(table, &symbols, index, entry)?;
             let start = symbol.section.map_or(0, |id| object.section(id).address);
@@ -148,12 +149,13 @@ fn read_relocations<Elf: FileHeader<Endian = LittleEndian>>(
         _ => (elf::R_386_RELATIVE, elf::R_386_IRELATIVE),
     };
     let note = |loaded: &mut Loaded, entry: Crel, addend: Option<u64>| {
-        let symbol = object.symbols.get(entry.r_sym as usize);
-        let symbol =
-            symbol.and_then(|symbol| Some(object.section(symbol.section?).address.wrapping_add_signed(symbol.value)));
+        let symbol = || {
+            let symbol = object.symbols.get(entry.r_sym as usize)?;
+            Some(object.section(symbol.section?).address.wrapping_add_signed(symbol.value))
+        };
         let value = match entry.r_type {
             kind if kind == relative || kind == resolved => addend,
-            _ => symbol.zip(addend).map(|(symbol, addend)| symbol.wrapping_add(addend)),
+            _ => symbol().zip(addend).map(|(symbol, addend)| symbol.wrapping_add(addend)),
         };
         loaded.entries.extend(value.filter(|_| entry.r_type == resolved));
         object.note_pointer(loaded, entry.r_offset, value);

@@ -6,7 +6,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 use super::{Header32, Header64, LE, annex, compression};
 use crate::bytes::write_uint;
 use crate::error::{Result, unsupported};
-use crate::image::Image;
+use crate::image::Overlay;
 use crate::model::{Format, Object};
 
 /// Where an added segment would be loaded, if the file can take one.
@@ -16,30 +16,32 @@ pub(crate) fn annex_address(object: &Object) -> Option<u64> {
     plan.map(|plan| plan.address)
 }
 
-pub(crate) fn overwrite(object: &Object, image: &Image) -> Result<Vec<u8>> {
+pub(crate) fn overwrite(object: &Object, overlay: &Overlay) -> Result<Vec<u8>> {
     if object.format == Format::Elf32 {
-        overwrite_class::<Header32>(object, image)
+        overwrite_class::<Header32>(object, overlay)
     } else {
-        overwrite_class::<Header64>(object, image)
+        overwrite_class::<Header64>(object, overlay)
     }
 }
 
-fn overwrite_class<Elf: FileHeader<Endian = LittleEndian>>(object: &Object, image: &Image) -> Result<Vec<u8>> {
+fn overwrite_class<Elf: FileHeader<Endian = LittleEndian>>(object: &Object, overlay: &Overlay) -> Result<Vec<u8>> {
     let headers = Elf::parse(object.bytes)?.section_headers(LE, object.bytes)?;
     let mut out = object.bytes.to_vec();
     let mut repacked = Vec::new();
-    for (index, (header, changed)) in headers.iter().zip(&image.sections).enumerate() {
-        let Some(data) = &changed.data else { continue };
-        match compression::detect::<Elf>(header, object.sections[index].name, header.data(LE, object.bytes)?)? {
-            None => out[header.sh_offset(LE).into() as usize..][..data.len()].copy_from_slice(data),
-            Some(packed) => repacked.push((
-                index,
-                packed.repack(data).map_err(|error| unsupported!("cannot compress a section: {error}"))?,
-            )),
+    for &id in overlay.writes.keys() {
+        let (header, section) = (&headers[id.index()], object.section(id));
+        match compression::detect::<Elf>(header, section.name, header.data(LE, object.bytes)?)? {
+            None => overlay.apply(id, &mut out[header.sh_offset(LE).into() as usize..]),
+            Some(packed) => {
+                let mut data = section.data.to_vec();
+                overlay.apply(id, &mut data);
+                let data = packed.repack(&data).map_err(|error| unsupported!("cannot compress a section: {error}"))?;
+                repacked.push((id.index(), data));
+            }
         }
     }
-    if let Some(plan) = annex::plan::<Elf>(object).filter(|_| !image.annex.is_empty()) {
-        annex::add::<Elf>(object, &plan, &image.annex, &mut out)?;
+    if let Some(plan) = annex::plan::<Elf>(object).filter(|_| !overlay.annex.is_empty()) {
+        annex::add::<Elf>(object, &plan, &overlay.annex, &mut out)?;
     }
     let word = usize::from(object.pointer_size());
     for (index, packed) in repacked {

@@ -73,10 +73,13 @@ fn read_object<Elf: FileHeader<Endian = LittleEndian>>(
         return Err(damaged!("the sections hold more bytes than the file"));
     }
     let mut budget = compression::FILE_LIMIT;
-    let sections = table.iter().map(|section| read_section(&table, section, bytes, &mut budget));
-    let sections = sections.collect::<Result<Vec<_>>>()?;
+    let mut sections = Vec::with_capacity(table.len());
+    for header in table.iter() {
+        sections.push(read_section(&table, header, bytes, &mut budget)?);
+    }
+    let abi = (header.e_flags(LE).0, [header.e_ident().os_abi.0, header.e_ident().abi_version]);
     if is_linked {
-        let mut object = Object { sections, ..Object::new(bytes, format, bitness) };
+        let mut object = Object { abi, sections, ..Object::new(bytes, format, bitness) };
         return linked::load(header, &table, &mut object).map(|()| object);
     }
     let symbols = read_symbols(&table, bytes)?;
@@ -87,7 +90,7 @@ fn read_object<Elf: FileHeader<Endian = LittleEndian>>(
     } else {
         Lto::None
     };
-    let mut object = Object { sections, symbols, lto, ..Object::new(bytes, format, bitness) };
+    let mut object = Object { abi, sections, symbols, lto, ..Object::new(bytes, format, bitness) };
     for section in table.iter() {
         relocs::attach::<Elf>(section, &mut object)?;
     }
@@ -119,6 +122,7 @@ fn read_section<'a, Elf: FileHeader<Endian = LittleEndian>>(
     let ordered = header.sh_flags(LE).contains(elf::SHF_LINK_ORDER) && (link as usize) < table.len();
     Ok(Section {
         attributes: u64::from(header.sh_type(LE).0) << 32 ^ header.sh_flags(LE).0,
+        links: [link, header.sh_info(LE), header.sh_entsize(LE).into() as u32],
         align: align as u32,
         describes: ordered.then_some(SectionId(link)),
         ..Section::new(name, role(name, header.sh_type(LE), header.sh_flags(LE)), data)
@@ -144,9 +148,14 @@ fn read_symbols<'a, Elf: FileHeader<Endian = LittleEndian>>(
         return Err(damaged!("there is more than one symbol table"));
     }
     let symbols = table.symbols(LE, bytes, elf::SHT_SYMTAB)?;
-    symbols.enumerate().map(|(index, symbol)| read_symbol(table, &symbols, index, symbol)).collect()
+    let mut read = Vec::with_capacity(symbols.len());
+    for (index, symbol) in symbols.enumerate() {
+        read.push(read_symbol(table, &symbols, index, symbol)?);
+    }
+    Ok(read)
 }
 
+#[inline]
 pub(super) fn read_symbol<'a, Elf: FileHeader<Endian = LittleEndian>>(
     table: &SectionTable<'a, Elf>,
     symbols: &SymbolTable<'a, Elf>,

@@ -83,7 +83,8 @@ fn convert(
     in_place: bool,
     entries: impl ExactSizeIterator<Item = Crel>,
 ) -> Result<()> {
-    let classify = if object.bitness == 64 { classify_x86_64 } else { classify_i386 };
+    let is_64_bit = object.bitness == 64;
+    let classify = |raw| if is_64_bit { classify_x86_64(raw) } else { classify_i386(raw) };
     let section =
         (object.sections.get_mut(host).filter(|section| !matches!(section.role, Role::Index | Role::Structure)))
             .ok_or_else(|| damaged!("a relocation table applies to section {host}, which cannot have one"))?;
@@ -106,7 +107,7 @@ fn convert(
     if !relocs.is_sorted_by_key(|reloc| reloc.offset) {
         relocs.sort_by_key(|reloc| reloc.offset);
     }
-    (section.relocs, section.addends_in_place) = (relocs, in_place);
+    (section.relocs, section.addends_in_place) = (relocs.into(), in_place);
     Ok(())
 }
 

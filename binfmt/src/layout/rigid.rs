@@ -6,10 +6,11 @@ use crate::Reason;
 use crate::lift::Analysis;
 use crate::lift::text::Aligns;
 use crate::model::{Place, Rigid, SectionId};
+use crate::sorted::Sorted;
 
 pub(crate) struct RigidRanges {
     /// By start: the furthest end of any range that starts there or earlier in the section, and that range's reason.
-    reach: Vec<(Place, u32, Reason)>,
+    reach: Sorted<(Place, (u32, Reason))>,
 }
 
 impl RigidRanges {
@@ -25,24 +26,21 @@ impl RigidRanges {
     fn starting(ranges: &[Rigid], start: impl Fn(&Rigid) -> u32) -> Self {
         let ranges = ranges.iter().filter(|rigid| !rigid.range.is_empty());
         let mut reach: Vec<_> =
-            ranges.map(|rigid| (rigid.section.at(start(rigid)), rigid.range.end, rigid.reason)).collect();
+            ranges.map(|rigid| (rigid.section.at(start(rigid)), (rigid.range.end, rigid.reason))).collect();
         reach.sort_unstable();
         for index in 1..reach.len() {
             let (earlier, this) = (reach[index - 1], &mut reach[index]);
-            if earlier.0.section == this.0.section && earlier.1 >= this.1 {
-                (this.1, this.2) = (earlier.1, earlier.2);
+            if earlier.0.section == this.0.section && earlier.1.0 >= this.1.0 {
+                this.1 = earlier.1;
             }
         }
-        Self { reach }
+        Self { reach: reach.into() }
     }
 
     /// The reason of a range that starts before `range` ends, and ends after it starts.
     pub fn overlapping(&self, section: SectionId, range: &Range<u32>) -> Option<Reason> {
-        let earlier = &self.reach[..self.reach.partition_point(|&(start, ..)| start < section.at(range.end))];
-        earlier
-            .last()
-            .filter(|&&(start, end, _)| start.section == section && range.start < end)
-            .map(|&(.., reason)| reason)
+        let &(start, (end, reason)) = self.reach[..self.reach.rank(section.at(range.end))].last()?;
+        (start.section == section && range.start < end).then_some(reason)
     }
 
     /// The reason of a range that holds the bytes on both sides of a place.

@@ -1,8 +1,8 @@
 //! Decides what must be rigid, given what code does with the addresses of code.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use iced_x86::{Mnemonic, OpKind, Register};
 
 use super::analysis::Lifter;
@@ -46,7 +46,7 @@ pub(super) fn follow(lifter: &mut Lifter, uses: &[Use]) {
 pub(super) fn constrain(lifter: &mut Lifter, uses: &[Use]) {
     // Bytes that were decoded, but may be data: not even a displacement in them may change.
     let mut doubtful = Vec::new();
-    let mut based = HashSet::new();
+    let mut based = HashSet::default();
     for used in uses {
         let text = lifter.text(used.by.section);
         let is_instruction = text.has(used.by.offset, mark::START)

@@ -42,7 +42,7 @@ impl Analysis {
                 .map(|section| Text { marks: vec![0; size(section)], ..Text::default() })
                 .collect(),
             biases: vec![Vec::new(); object.sections.len()],
-            functions: declared.functions.clone(),
+            functions: declared.functions.to_vec(),
             rigid: object.rigid.iter().cloned().chain(crate::obstacle::copied_code(object)).collect(),
             ..Self::default()
         }

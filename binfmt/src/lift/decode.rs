@@ -1,14 +1,18 @@
 //! Decodes one instruction of a section together with its relocations.
 
+use std::ops::Range;
+
 use iced_x86::{Code, ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use crate::bytes::usizes;
 use crate::model::{Object, Place, Reloc, RelocKind, SectionId};
+use crate::sorted::Sorted;
 
 pub(crate) const NOP: u8 = 0x90;
 pub(crate) const INT3: u8 = 0xcc;
 
 /// Zeros decode as `add %al, (%rax)`, which no one writes.
-pub(super) fn is_zeros(instruction: &Instruction) -> bool {
+pub(crate) fn is_zeros(instruction: &Instruction) -> bool {
     instruction.code() == Code::Add_rm8_r8
         && instruction.len() == 2
         && instruction.op1_register() == Register::AL
@@ -39,6 +43,41 @@ pub fn is_nop(instruction: &Instruction) -> bool {
     }
 }
 
+/// The length of the trap or the NOP that some bytes start with, if it is one that assemblers commonly fill with.
+#[inline]
+pub(crate) fn common_filler(bytes: &[u8]) -> Option<usize> {
+    let mut prefixes = 0;
+    while prefixes < 6 && matches!(bytes.get(prefixes)?, 0x66 | 0x2e) {
+        prefixes += 1;
+    }
+    let length = match bytes[prefixes..] {
+        [0x90, ..] => 1,
+        [INT3, ..] if prefixes == 0 => 1,
+        [0x0f, 0x1f, 0x00, ..] => 3,
+        [0x0f, 0x1f, 0x40, _, ..] => 4,
+        [0x0f, 0x1f, 0x44, _, _, ..] => 5,
+        [0x0f, 0x1f, 0x80, _, _, _, _, ..] => 7,
+        [0x0f, 0x1f, 0x84, _, _, _, _, _, ..] => 8,
+        _ => return None,
+    };
+    Some(prefixes + length)
+}
+
+/// Where the NOPs and traps at the start of a range end.
+pub(super) fn filler_end(object: &Object, id: SectionId, range: Range<u32>) -> u32 {
+    let mut rest = &object.section(id).data[usizes(&range)];
+    // Setting a decoder up costs more than most gaps do.
+    while let Some(length) = common_filler(rest) {
+        rest = &rest[length..];
+    }
+    if rest.is_empty() {
+        return range.end;
+    }
+    let decoder = Decoder::new(object.bitness, rest, DecoderOptions::NONE);
+    let filler = decoder.into_iter().take_while(|instruction| is_nop(instruction) || instruction.code() == Code::Int3);
+    range.end - rest.len() as u32 + filler.map(|instruction| instruction.len() as u32).sum::<u32>()
+}
+
 /// Whether control can reach the next instruction.
 pub(crate) fn falls_through(instruction: &Instruction) -> bool {
     use FlowControl::{Exception, IndirectBranch, Return, UnconditionalBranch};
@@ -54,6 +93,10 @@ pub(super) fn may_not_return(instruction: &Instruction) -> bool {
     is_call(instruction)
         || instruction.flow_control() == FlowControl::Interrupt
         || instruction.mnemonic() == Mnemonic::Hlt
+}
+
+pub(crate) fn moves_stack(instruction: &Instruction) -> bool {
+    instruction.is_stack_instruction() || instruction.op0_register().full_register() == Register::RSP
 }
 
 pub(crate) fn is_direct_branch(instruction: &Instruction) -> bool {
@@ -136,7 +179,7 @@ impl<'o> Step<'o> {
 pub(super) struct Reader<'o> {
     object: &'o Object<'o>,
     pub section: SectionId,
-    relocs: &'o [Reloc],
+    relocs: &'o Sorted<Reloc>,
     decoder: Decoder<'o>,
     /// Where the last instruction ended, and the first relocation from there on.
     resume: (u32, usize),
@@ -159,8 +202,7 @@ impl<'o> Reader<'o> {
             return None;
         }
         let end = at + instruction.len() as u32;
-        let first_reloc =
-            if self.resume.0 == at { self.resume.1 } else { self.relocs.partition_point(|reloc| reloc.offset < at) };
+        let first_reloc = if self.resume.0 == at { self.resume.1 } else { self.relocs.rank(at) };
         let count = self.relocs[first_reloc..].iter().take_while(|reloc| reloc.offset < end).count();
         self.resume = (end, first_reloc + count);
         let fields = if count > 0 || instruction.is_ip_rel_memory_operand() || is_direct_branch(&instruction) {
@@ -176,14 +218,7 @@ impl<'o> Reader<'o> {
         if !is_direct_branch(&step.instruction) {
             return None;
         }
-        match step.relative_reloc() {
-            Some(reloc) => self.object.target(reloc, (step.end - reloc.offset).into()),
-            None if self.object.is_linked() => self
-                .object
-                .locate(self.object.section(self.section).address.wrapping_add_signed(step.resolved_target()?)),
-            None => self.object.place(self.section, step.resolved_target()?),
-        }
-        .filter(|place| self.object.is_code(place.section))
+        destination(self.object, self.section.at(step.end), step.relative_reloc(), step.resolved_target().unwrap_or(0))
     }
 
     /// The first instruction from `at` on that is no NOP.
@@ -222,6 +257,16 @@ impl<'o> Reader<'o> {
         (reads_top && callee.skip_nops(first.end)?.instruction.mnemonic() == Mnemonic::Ret)
             .then(|| (load.op0_register(), call.end))
     }
+}
+
+/// Where the branch that ends at `end` goes, if that is code of this object. With no relocation, it is the offset `target`.
+pub(super) fn destination(object: &Object, end: Place, reloc: Option<&Reloc>, target: i64) -> Option<Place> {
+    match reloc {
+        Some(reloc) => object.target(reloc, (end.offset - reloc.offset).into()),
+        None if object.is_linked() => object.locate(object.section(end.section).address.wrapping_add_signed(target)),
+        None => object.place(end.section, target),
+    }
+    .filter(|place| object.is_code(place.section))
 }
 
 /// The register that one of GCC's PIC thunks sets, going by its name.

@@ -2,8 +2,14 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use crate::metadata::Frame;
 use crate::model::{Object, Place, SectionId, SymbolKind};
+use crate::sorted::{Position, Sorted};
+
+/// What compilers and linkers align functions to.
+pub(crate) const FUNCTION_ALIGN: u64 = 16;
 
 /// A function's bytes.
 #[derive(Debug, Clone)]
@@ -16,9 +22,19 @@ pub(crate) struct Extent {
     pub presumed: bool,
 }
 
+impl Position for Extent {
+    fn position(&self) -> u64 {
+        self.entry.position()
+    }
+}
+
 impl Extent {
     pub fn without_size(entry: Place, presumed: bool) -> Self {
         Self { entry, end: entry.offset, sized: false, presumed }
+    }
+
+    pub fn range(&self) -> Range<u32> {
+        self.entry.offset..self.end
     }
 }
 
@@ -31,10 +47,13 @@ pub(super) fn labels(object: &Object) -> Vec<(Place, u32)> {
             Some((object.place(section, symbol.value)?, index))
         })
         .collect();
-    labels.sort_unstable_by_key(|&(place, index)| {
-        let symbol = &object.symbols[index as usize];
-        (place, symbol.kind != SymbolKind::Function, !symbol.global, index)
-    });
+    labels.sort_unstable_by_key(Position::position);
+    for aliases in labels.chunk_by_mut(|one, next| one.0 == next.0) {
+        aliases.sort_unstable_by_key(|&(_, index)| {
+            let symbol = &object.symbols[index as usize];
+            (symbol.kind != SymbolKind::Function, !symbol.global, index)
+        });
+    }
     labels
 }
 
@@ -60,7 +79,7 @@ pub(super) fn declared(object: &Object, labels: &[(Place, u32)], frames: &[Frame
 
 /// Sorts extents, merges aliases, and ends each function that has no size.
 pub(super) fn settle(object: &Object, extents: &mut Vec<Extent>) {
-    extents.sort_by_key(|extent| (extent.entry, !extent.sized, extent.presumed, std::cmp::Reverse(extent.end)));
+    extents.sort_by_key(|extent| (extent.position(), !extent.sized, extent.presumed, std::cmp::Reverse(extent.end)));
     extents.dedup_by_key(|extent| extent.entry);
     let mut following: Option<Place> = None;
     for extent in extents.iter_mut().rev() {
@@ -80,24 +99,29 @@ pub(super) fn within(extents: &[Extent], section: SectionId) -> &[Extent] {
 
 /// Sorted ranges that do not overlap.
 #[derive(Debug, Default, Clone)]
-pub(crate) struct Regions(pub Vec<Range<u32>>);
+pub(crate) struct Regions(pub Sorted<Range<u32>>);
 
 impl Regions {
     /// Merges functions that overlap, as where one has a second entry or several share an unwind entry.
     pub(super) fn new<'e>(extents: impl Iterator<Item = &'e Extent>) -> Self {
-        let mut regions: Vec<Range<u32>> = Vec::new();
-        for extent in extents {
+        Self::union(extents.map(Extent::range), std::iter::empty())
+    }
+
+    /// Merges two sorted lists of ranges in the same way.
+    pub(super) fn union(one: impl Iterator<Item = Range<u32>>, other: impl Iterator<Item = Range<u32>>) -> Self {
+        let mut regions: Vec<Range<u32>> = Vec::with_capacity(one.size_hint().1.unwrap_or(0));
+        for range in one.merge_by(other, |one, other| one.start <= other.start) {
             match regions.last_mut() {
-                Some(last) if extent.entry.offset < last.end => last.end = last.end.max(extent.end),
-                _ => regions.push(extent.entry.offset..extent.end),
+                Some(last) if range.start < last.end => last.end = last.end.max(range.end),
+                _ => regions.push(range),
             }
         }
-        Self(regions)
+        Self(regions.into())
     }
 
     /// How many regions start at or before `offset`.
     pub(super) fn rank(&self, offset: u32) -> usize {
-        self.0.partition_point(|region| region.start <= offset)
+        self.0.up_to(offset).len()
     }
 
     pub fn holding(&self, offset: u32) -> Option<&Range<u32>> {

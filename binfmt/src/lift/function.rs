@@ -2,6 +2,7 @@
 
 pub(crate) mod describe;
 pub(super) mod edit;
+mod glance;
 pub(super) mod patch;
 
 use std::borrow::Cow;
@@ -112,7 +113,7 @@ impl<'p> Function<'p> {
 
     /// Its offsets in the input's section. With no stated size, it runs to the next function.
     pub fn range(&self) -> Range<u32> {
-        self.extent.entry.offset..self.extent.end
+        self.extent.range()
     }
 
     /// 32 or 64.

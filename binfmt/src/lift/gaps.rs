@@ -8,11 +8,12 @@ use std::ops::Range;
 use iced_x86::Code;
 
 use super::analysis::Lifter;
-use super::decode::{Reader, Step, is_call, is_direct_branch, is_zeros, may_not_return};
+use super::decode::{Reader, Step, common_filler, is_call, is_direct_branch, is_zeros, may_not_return};
+use super::hidden::{self, Hidden, Kind};
 use super::sweep;
-use super::text::{Aligns, Fill, Looks, Opaque, mark};
+use super::text::{Aligns, Fill, Looks, Opaque, length_until, mark};
 use crate::Reason;
-use crate::bytes::{read_int, usizes};
+use crate::bytes::usizes;
 use crate::model::{Object, Place, SectionId, SymbolKind};
 
 /// What compilers align loops to. Fill that ends on a higher boundary most likely does so by chance.
@@ -20,7 +21,14 @@ const BLOCK_ALIGN: u32 = 16;
 
 /// Whether some bytes are all NOPs and traps. GNU as may put a jump over them first.
 pub(super) fn is_filler(object: &Object, id: SectionId, range: Range<u32>) -> bool {
-    if range.is_empty() {
+    let section = object.section(id);
+    let mut rest = section.data.get(usizes(&range)).unwrap_or_default();
+    while let Some(length) = common_filler(rest) {
+        rest = &rest[length..];
+    }
+    if range.is_empty()
+        || rest.is_empty() && range.end <= section.len() && section.relocs.within(range.clone()).is_empty()
+    {
         return true;
     }
     let mut reader = Reader::new(object, id);
@@ -50,7 +58,7 @@ pub(super) fn classify(lifter: &mut Lifter) {
                 classify_gap(lifter, &mut reader, part);
             }
         }
-        find_live_fill(lifter, id);
+        find_live_fill(lifter, &mut reader);
     }
     lifter.settle();
     for id in lifter.code_sections() {
@@ -166,39 +174,32 @@ fn tie_hidden_references(lifter: &mut Lifter, id: SectionId, gap: &Range<u32>) {
     let object = lifter.object;
     let section = object.section(id);
     let may_be_entered = lifter.text(id).regions.holding(gap.start).is_some() && lifter.may_dispatch(id.at(gap.start));
-    for (at, bytes) in gap.clone().map(|at| (at, &section.data[usizes(&(at..gap.end))])) {
-        let (field, size, marks) = match *bytes {
-            [0xe8 | 0xe9, _, _, _, _, ..] => (1, 4, Some(mark::START)),
-            [0x0f, 0x80..=0x8f, _, _, _, _, ..] => (2, 4, Some(mark::START)),
-            [0xeb | 0x70..=0x7f, _, ..] if may_be_entered => (1, 1, Some(mark::ENTRY)),
-            [1..=0xff, modrm, _, _, _, _, ..] if modrm & 0xc7 == 5 && object.bitness == 64 => (2, 4, None),
-            _ => continue,
-        };
-        let target = i64::from(at + field + size) + read_int(&bytes[field as usize..][..size as usize]);
+    for Hidden { at, field, target, kind } in hidden::references(object, id, gap.clone()) {
         let text = lifter.text(id);
-        let is_outside = (0..text.len().into()).contains(&target) && !(gap.start..=gap.end).contains(&(target as u32));
-        // An operand names a function or data, never a point within an instruction.
-        let is_apt = || match marks {
-            Some(marks) => text.has(target as u32, marks),
-            None => text.has(target as u32, mark::ENTRY) || !text.has(target as u32, mark::START | mark::BODY),
+        let is_apt = match kind {
+            Kind::Near => text.has(target, mark::START),
+            Kind::Short => may_be_entered && text.has(target, mark::ENTRY),
+            // An operand names a function or data, never a point within an instruction.
+            Kind::Operand => text.has(target, mark::ENTRY) || !text.has(target, mark::START | mark::BODY),
         };
-        if is_outside && is_apt() && section.reloc_at(at + field).is_none() {
-            lifter.tie(id, at.into(), target, Reason::UnprovedCode);
+        if is_apt && !(gap.start..=gap.end).contains(&target) && section.reloc_at(field).is_none() {
+            lifter.tie(id, at.into(), target.into(), Reason::UnprovedCode);
         }
     }
 }
 
 /// NOPs that control runs through are fill if they lead up to a jump's target and nothing names them.
-fn find_live_fill(lifter: &mut Lifter, id: SectionId) {
-    let mut at = 0;
+fn find_live_fill(lifter: &mut Lifter, reader: &mut Reader) {
+    let (id, mut at) = (reader.section, 0);
     loop {
         let text = lifter.text(id);
-        let Some(skipped) = text.marks[at as usize..].iter().position(|marks| marks & mark::NOP != 0) else { return };
-        let start = at + skipped as u32;
+        let start = at + length_until(&text.marks[at as usize..], mark::NOP) as u32;
+        if start >= text.len() {
+            return;
+        }
         let continues = |&at: &u32| text.has(at, mark::NOP | mark::BODY) && !text.has(at, mark::TARGET);
         at = (start + 1..).find(|at| !continues(at)).unwrap_or(start + 1);
         // On Win64 a NOP keeps a return address out of the epilog or the exception state that follows.
-        let mut reader = Reader::new(lifter.object, id);
         let follows_call = lifter.object.is_win64()
             && text.previous(start).and_then(|at| reader.read(at)).is_some_and(|step| is_call(&step.instruction));
         let start = if follows_call { reader.read(start).map_or(at, |nop| nop.end) } else { start };

@@ -3,8 +3,7 @@
 //! No calling convention is assumed, as hand-written code has its own. Whatever leaves the function, or calls out of it, is
 //! taken to read everything.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use iced_x86::{FlowControl, InstructionInfoFactory, OpAccess, Register, RflagsBits};
 
 use super::function::{Function, Inst, InstId};
@@ -100,7 +99,7 @@ impl Function<'_> {
     /// Works out what is live at each instruction.
     pub fn liveness(&self) -> Liveness {
         let (cfg, mut factory) = (self.cfg(), InstructionInfoFactory::new());
-        let (mut at_start, mut found) = (vec![Live::default(); cfg.blocks().len()], HashMap::new());
+        let (mut at_start, mut found) = (vec![Live::default(); cfg.blocks().len()], HashMap::default());
         let mut pending: std::collections::BTreeSet<_> = cfg.ids().collect();
         while let Some(id) = pending.pop_last() {
             let block = cfg.block(id);

@@ -13,6 +13,7 @@ mod epilog;
 mod extent;
 mod function;
 mod gaps;
+mod hidden;
 mod liveness;
 mod pointers;
 mod seams;
@@ -29,6 +30,7 @@ pub(crate) use analysis::Analysis;
 pub use cfg::{Block, BlockId, Cfg};
 pub use code::Encoded;
 pub use dominators::{Dominators, Loop};
+pub(crate) use extent::FUNCTION_ALIGN;
 use extent::{Extent, Regions};
 pub use function::describe::{References, Storage, Unanalysed};
 pub use function::edit::Edit;
@@ -39,36 +41,33 @@ pub use liveness::{Live, Liveness};
 use crate::error::Result;
 use crate::metadata::{self, Frame};
 use crate::model::{Object, Place, Role, SectionId};
+use crate::sorted::Sorted;
 
 /// What an object says of its own code.
 struct Declared {
-    /// Symbol indices, by place.
-    labels: Vec<(Place, u32)>,
-    /// By place.
-    frames: Vec<Frame>,
-    functions: Vec<Extent>,
+    /// Symbol indices.
+    labels: Sorted<(Place, u32)>,
+    frames: Sorted<Frame>,
+    functions: Sorted<Extent>,
 }
 
 impl Declared {
     fn labels_in(&self, section: SectionId, range: &Range<u32>) -> &[(Place, u32)] {
-        let rank = |offset| self.labels.partition_point(|&(place, _)| place < section.at(offset));
-        &self.labels[rank(range.start)..rank(range.end)]
+        self.labels.within(section.at(range.start)..section.at(range.end))
     }
 
     fn labels_at(&self, place: Place) -> &[(Place, u32)] {
-        self.labels_in(place.section, &(place.offset..place.offset + 1))
+        self.labels.at(place)
     }
 
     /// The frames that start in a range.
     fn frames_in(&self, section: SectionId, range: &Range<u32>) -> &[Frame] {
-        let rank = |offset| self.frames.partition_point(|frame| frame.start() < section.at(offset));
-        &self.frames[rank(range.start)..rank(range.end)]
+        self.frames.within(section.at(range.start)..section.at(range.end))
     }
 
     /// The declared function that starts last at or before `place`, in its section.
     fn function_before(&self, place: Place) -> Option<&Extent> {
-        let before = &self.functions[..self.functions.partition_point(|extent| extent.entry <= place)];
-        before.last().filter(|extent| extent.entry.section == place.section)
+        self.functions.up_to(place).last().filter(|extent| extent.entry.section == place.section)
     }
 
     /// Whether `place` is the start of the part of a function that the compiler split off as seldom run.
@@ -116,10 +115,10 @@ pub struct Program<'o> {
 impl<'o> Program<'o> {
     /// Finds the functions of an object.
     pub fn lift(object: &'o Object<'o>) -> Result<Self> {
-        let labels = extent::labels(object);
-        let frames = metadata::frames(object)?;
-        let functions = extent::declared(object, &labels, &frames);
-        let declared = Declared { labels, frames, functions };
+        let (frames, labels) = object.join(|| metadata::frames(object), || extent::labels(object));
+        let frames = frames?;
+        let functions = extent::declared(object, &labels, &frames).into();
+        let declared = Declared { labels: labels.into(), frames, functions };
         Ok(Self {
             object,
             is_complete: !object.is_linked() && declared.is_complete(object),
@@ -158,9 +157,9 @@ impl<'o> Program<'o> {
 
     /// Whether control that reaches `place` has entered a function, rather than a cold part of one.
     fn starts_function(&self, place: Place) -> bool {
-        let is_entry = match self.object.is_linked() {
-            true => self.analysis().text(place.section).has(place.offset, text::mark::ENTRY),
-            false => self.extents().binary_search_by_key(&place, |extent| extent.entry).is_ok(),
+        let is_entry = match self.is_complete {
+            true => !self.declared.functions.at(place).is_empty(),
+            false => self.analysis().text(place.section).has(place.offset, text::mark::ENTRY),
         };
         is_entry && !self.declared.starts_cold_part(self.object, place)
     }
@@ -173,13 +172,13 @@ impl<'o> Program<'o> {
         gaps::is_filler(self.object, section, range)
     }
 
-    pub(crate) fn frames(&self) -> &[Frame] {
+    pub(crate) fn frames(&self) -> &Sorted<Frame> {
         &self.declared.frames
     }
 
     /// The positions of the frames that cover a place. There are two where a file has two kinds of unwind table.
     pub(crate) fn frames_holding(&self, place: Place) -> impl Iterator<Item = usize> {
-        let count = self.frames().partition_point(|frame| frame.start() <= place);
+        let count = self.frames().up_to(place).len();
         let covers = move |frame: &Frame| frame.section == place.section && place.offset < frame.range.end;
         (count.saturating_sub(2)..count).rev().filter(move |&index| covers(&self.frames()[index]))
     }

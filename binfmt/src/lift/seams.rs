@@ -4,7 +4,7 @@ use iced_x86::{Code, FlowControl, Mnemonic, Register};
 use object::elf;
 
 use super::Program;
-use super::decode::{Reader, Step, is_call, is_direct_branch, is_landing_mark};
+use super::decode::{Reader, Step, is_call, is_direct_branch, is_landing_mark, moves_stack};
 use super::text::mark;
 use crate::model::{Place, Reloc, Role};
 
@@ -78,10 +78,7 @@ impl Program<'_> {
         let is_needed = if step.is_nop() {
             self.object.is_win64() && self.follows_call(place) || self.is_patch_site(place)
         } else {
-            self.is_joined(place)
-                || self.is_joined(next)
-                || instruction.is_stack_instruction()
-                || instruction.op0_register().full_register() == Register::RSP
+            self.is_joined(place) || self.is_joined(next) || moves_stack(instruction)
         };
         instruction.flow_control() == FlowControl::Next && instruction.code() != Code::INVALID && !refers && !is_needed
     }

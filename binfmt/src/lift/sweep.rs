@@ -1,17 +1,21 @@
 //! Proves bytes to be code, by following control from the places where it is known to arrive.
 
-use std::collections::HashSet;
+use std::ops::Range;
 
+use foldhash::HashSet;
 use iced_x86::FlowControl;
 
 use super::analysis::Lifter;
 use super::decode::{INT3, Reader, Step, falls_through, is_direct_branch, is_zeros, may_not_return};
 use super::extent::Extent;
-use super::text::{Link, mark};
+use super::text::{Link, claim_unless, mark};
 use crate::Reason;
 use crate::model::{Place, RelocKind, Rigid, SectionId, SymbolKind};
+use crate::skim::{Kind, skim};
 
 const RET: u8 = 0xc3;
+/// What a function with a split stack calls for more.
+const MORE_STACK: &[u8] = b"__morestack";
 
 /// Follows control from the declared functions and the landing pads.
 pub(super) fn from_declared(lifter: &mut Lifter) {
@@ -20,9 +24,7 @@ pub(super) fn from_declared(lifter: &mut Lifter) {
         lifter.mark(extent.entry, mark::ENTRY);
     }
     lifter.settle();
-    for extent in &declared.functions {
-        descend(lifter, extent.entry);
-    }
+    descend_from_each(lifter, declared.functions.iter().map(|extent| extent.entry));
     for frame in &declared.frames {
         for &(_, pad) in &frame.call_sites {
             if pad.offset <= lifter.text(pad.section).len() {
@@ -67,18 +69,25 @@ fn is_covered(lifter: &Lifter, place: Place) -> bool {
 
 /// Marks all that control reaches from `root`.
 pub(super) fn descend(lifter: &mut Lifter, root: Place) {
-    lifter.mark(root, mark::TARGET);
-    let mut reader = Reader::new(lifter.object, root.section);
-    let mut pending = vec![root];
-    while let Some(place) = pending.pop() {
-        if lifter.has(place, mark::START) {
-            continue;
-        }
-        if reader.section != place.section {
-            reader = Reader::new(lifter.object, place.section);
-        }
-        if run(lifter, &mut reader, place.offset, &mut pending).is_none() {
-            lifter.found.rigid.push(Rigid::whole(place.section, Reason::Undecodable));
+    descend_from_each(lifter, [root]);
+}
+
+fn descend_from_each(lifter: &mut Lifter, roots: impl IntoIterator<Item = Place>) {
+    let (mut reader, mut pending) = (None::<Reader>, Vec::new());
+    for root in roots {
+        lifter.mark(root, mark::TARGET);
+        pending.push(root);
+        while let Some(place) = pending.pop() {
+            if lifter.has(place, mark::START) {
+                continue;
+            }
+            let reader = match &mut reader {
+                Some(reader) if reader.section == place.section => reader,
+                other => other.insert(Reader::new(lifter.object, place.section)),
+            };
+            if run(lifter, reader, place.offset, &mut pending).is_none() {
+                lifter.found.rigid.push(Rigid::whole(place.section, Reason::Undecodable));
+            }
         }
     }
 }
@@ -88,7 +97,12 @@ fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<
     let (object, id) = (lifter.object, reader.section);
     let size = lifter.text(id).len();
     let mut covered = lifter.sized[id.index()].holding(at).cloned().unwrap_or(0..0);
-    while at < size && !lifter.has(id.at(at), mark::START) {
+    loop {
+        let skim_on = if object.bitness == 64 { skim_on::<64> } else { skim_on::<32> };
+        at = skim_on(lifter, id, at, &covered, pending);
+        if at >= size || lifter.has(id.at(at), mark::START) {
+            break;
+        }
         let step = reader.read(at).filter(Step::relocs_fit)?;
         claim(lifter, id, &step)?;
         at = step.end;
@@ -127,6 +141,59 @@ fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<
     Some(())
 }
 
+/// Does what [`run`] would for the instructions from `at` on that go on and need no closer look, and tells where they end. They
+/// lie within the function, or the stretch between two functions, that the first lies in.
+fn skim_on<const BITNESS: u32>(
+    lifter: &mut Lifter,
+    id: SectionId,
+    mut at: u32,
+    covered: &Range<u32>,
+    pending: &mut Vec<Place>,
+) -> u32 {
+    let (object, section) = (lifter.object, lifter.object.section(id));
+    let (data, mut index) = (&section.data[..], section.relocs.rank(at));
+    let limit = if covered.is_empty() { lifter.sized[id.index()].around(at, section.len()).end } else { covered.end };
+    let field_of = |index: usize| section.relocs.get(index).map_or(u32::MAX, |reloc| reloc.offset);
+    let (mut relocated, mut text) = (field_of(index), &mut lifter.found.texts[id.index()]);
+    while let Some(skimmed) = skim(data, at, BITNESS)
+        && let end = at + skimmed.len
+        && end < limit
+    {
+        let marks = &mut text.marks[at as usize..];
+        let (field, size) = skimmed.relative_field();
+        match skimmed.kind() {
+            Kind::Plain if end <= relocated && claim_unless(marks, skimmed.len, mark::ENTRY) => {}
+            Kind::Branch if end <= relocated => {
+                let target = u32::try_from(i64::from(end) + skimmed.distance()).ok();
+                let Some(target) = target.filter(|target| covered.contains(target)) else { break };
+                if !claim_unless(marks, skimmed.len, mark::ENTRY) {
+                    break;
+                }
+                let (len, field, size, growth) = (skimmed.len as u8, field as u8, size as u8, 4 * u8::from(size == 1));
+                text.links.push(Link { target: target.into(), at, len, field, size, growth, beyond: None });
+                text.mark(target, mark::TARGET);
+                pending.push(id.at(target));
+            }
+            // The one relocation of the instruction fills its relative operand, and has nothing to do with this object's code.
+            Kind::Call | Kind::Relative if BITNESS == 64 && relocated == at + field && field_of(index + 1) >= end => {
+                let (reloc, symbol) = (&section.relocs[index], object.symbol_of(&section.relocs[index]));
+                let is_plain =
+                    reloc.size == 4 && reloc.kind != RelocKind::GotBase && !symbol.name.starts_with(MORE_STACK);
+                let is_elsewhere = symbol.section.is_none_or(|section| !lifter.leads_to_code[section.index()]);
+                if !(is_plain && is_elsewhere && !covered.is_empty() && claim_unless(marks, skimmed.len, mark::ENTRY)) {
+                    break;
+                }
+                lifter.set_bias(id, index, (end - relocated).into());
+                index += 1;
+                (relocated, text) = (field_of(index), &mut lifter.found.texts[id.index()]);
+            }
+            _ => break,
+        }
+        at = end;
+    }
+    at
+}
+
 /// Marks an instruction's bytes. Two instructions may share bytes only as a jump over a prefix makes them.
 fn claim(lifter: &mut Lifter, id: SectionId, step: &Step) -> Option<()> {
     let marks = &mut lifter.text_mut(id).marks[step.at as usize..=step.end as usize];
@@ -155,8 +222,7 @@ fn claim(lifter: &mut Lifter, id: SectionId, step: &Step) -> Option<()> {
 fn branch(lifter: &mut Lifter, reader: &mut Reader, step: &Step, pending: &mut Vec<Place>) -> Option<bool> {
     let id = reader.section;
     let is_call = step.instruction.is_call_near();
-    if is_call
-        && step.relative_reloc().is_some_and(|reloc| lifter.object.symbol_of(reloc).name.starts_with(b"__morestack"))
+    if is_call && step.relative_reloc().is_some_and(|reloc| lifter.object.symbol_of(reloc).name.starts_with(MORE_STACK))
     {
         // It calls the function's body, which it takes to start just behind the `ret` that follows.
         lifter.pin(id, step.at..step.end + 2, Reason::FixedSequence);
@@ -260,7 +326,7 @@ fn is_mention(lifter: &Lifter, reader: &mut Reader, step: &Step) -> bool {
 pub(super) fn is_plausible(lifter: &mut Lifter, root: Place) -> bool {
     let mut reader = Reader::new(lifter.object, root.section);
     let text = &lifter.found.texts[root.section.index()];
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     let mut pending = vec![root.offset];
     while let Some(at) = pending.pop() {
         if text.has(at, mark::START | mark::ENTRY) || !seen.insert(at) {
@@ -294,8 +360,10 @@ pub(super) fn tentatively(lifter: &mut Lifter) {
         let mut reader = Reader::new(lifter.object, id);
         for gap in lifter.text(id).gaps() {
             let mut at = gap.start;
-            while let Some(step) =
-                reader.read(at).filter(|step| step.end <= gap.end && step.relocs_fit() && !is_zeros(&step.instruction))
+            while let Some(step) = (at < gap.end)
+                .then(|| reader.read(at))
+                .flatten()
+                .filter(|step| step.end <= gap.end && step.relocs_fit() && !is_zeros(&step.instruction))
             {
                 lifter.mark(id.at(at), mark::TENTATIVE);
                 if !falls_through(&step.instruction) {

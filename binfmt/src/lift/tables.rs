@@ -5,8 +5,10 @@
 //! reads the table may prove the base. If not, each candidate under which every entry lands on an instruction stays
 //! possible, and the targets under all of them must move alike.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
+
+use foldhash::HashSet;
 
 use super::analysis::Lifter;
 use super::pointers;
@@ -66,7 +68,7 @@ pub(super) fn resolve(lifter: &mut Lifter, uses: &[Use]) {
         }
     }
     lifter.settle();
-    let mut tabled = HashSet::new();
+    let mut tabled = HashSet::default();
     for used in uses.iter().filter(|used| matches!(used.how, How::Indexed)) {
         let Some(start) = lifter.object.place(used.address.section, used.address.offset) else { continue };
         let text = lifter.text(used.by.section);
@@ -104,7 +106,7 @@ fn entries(lifter: &Lifter, anchors: &Anchors, start: Place) -> Vec<Place> {
     let section = lifter.object.section(start.section);
     let mut targets = Vec::new();
     let mut at = start.offset;
-    for index in section.relocs.partition_point(|reloc| reloc.offset < at)..section.relocs.len() {
+    for index in section.relocs.rank(at)..section.relocs.len() {
         let reloc = &section.relocs[index];
         let target = lifter.object.target(reloc, lifter.found.bias(start.section, index));
         match target.filter(|target| reloc.offset == at && lifter.object.is_code(target.section)) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::extent::Regions;
+use crate::bytes::read_uint;
 
 /// Facts about one byte.
 pub(crate) mod mark {
@@ -28,10 +29,54 @@ pub(crate) mod mark {
 
 /// How many of the marks at the start of some are those of instructions.
 pub(crate) fn code_length(marks: &[u8]) -> usize {
-    const EACH: u64 = u64::from_ne_bytes([mark::START; 8]);
-    let is_code = |word: &&[u8; 8]| (u64::from_ne_bytes(**word) | u64::from_ne_bytes(**word) >> 1) & EACH == EACH;
-    let whole = 8 * marks.as_chunks().0.iter().take_while(is_code).count();
-    whole + marks[whole..].iter().take_while(|&&marks| marks & (mark::START | mark::BODY) != 0).count()
+    run_length(marks, |word| !(word | word >> 1))
+}
+
+/// How many of them are not.
+pub(crate) fn gap_length(marks: &[u8]) -> usize {
+    run_length(marks, |word| word | word >> 1)
+}
+
+/// How many of them lack one mark.
+pub(crate) fn length_until(marks: &[u8], mark: u8) -> usize {
+    run_length(marks, |word| word >> mark.ilog2())
+}
+
+/// Reads the marks of eight bytes at a time. `stops` sets the low bit of each that ends the run.
+fn run_length(marks: &[u8], stops: impl Fn(u64) -> u64) -> usize {
+    let stops = |word: u64| stops(word) & u64::from_le_bytes([1; 8]);
+    let (words, rest) = marks.as_chunks();
+    let passed = words.iter().take_while(|&&word| stops(u64::from_le_bytes(word)) == 0).count();
+    let last = words.get(passed).map_or_else(|| read_uint(rest), |&word| u64::from_le_bytes(word));
+    (8 * passed + stops(last).trailing_zeros() as usize / 8).min(marks.len())
+}
+
+/// Marks the first `len` bytes as an instruction. It does nothing and gives false if one of them is part of one already, or if
+/// one but the first has a mark of `barred`.
+#[inline(always)]
+pub(super) fn claim_unless(marks: &mut [u8], len: u32, barred: u8) -> bool {
+    const CODE: u8 = mark::START | mark::BODY;
+    let each = |marks: u8| u64::from_le_bytes([marks; 8]);
+    let Some(window) = marks.first_chunk_mut().filter(|_| len <= 8) else {
+        std::hint::cold_path();
+        let is_free = marks[0] & CODE == 0 && marks[1..len as usize].iter().all(|marks| marks & (CODE | barred) == 0);
+        if is_free {
+            claim(marks, len);
+        }
+        return is_free;
+    };
+    let (old, bytes) = (u64::from_le_bytes(*window), u64::MAX.wrapping_shr(len.wrapping_neg().wrapping_mul(8)));
+    let is_free = old & bytes & (each(CODE) | each(barred) << 8) == 0;
+    if is_free {
+        *window = (old | bytes & (each(mark::BODY) << 8 | u64::from(mark::START))).to_le_bytes();
+    }
+    is_free
+}
+
+/// Marks the first `len` bytes as an instruction, whatever they are.
+pub(super) fn claim(marks: &mut [u8], len: u32) {
+    marks[0] |= mark::START;
+    marks[1..len as usize].iter_mut().for_each(|marks| *marks |= mark::BODY);
 }
 
 /// A reference within a section that the assembler resolved, so that no relocation shows it.
@@ -154,15 +199,15 @@ impl Text {
 
     /// The stretches that no proved instruction covers.
     pub fn gaps(&self) -> Vec<Range<u32>> {
-        let is_code = |marks: &u8| marks & (mark::START | mark::BODY) != 0;
-        let (mut gaps, mut at) = (Vec::new(), 0);
-        let bytes = &self.marks[..self.len() as usize];
-        while let start = at + code_length(&bytes[at..])
-            && start < bytes.len()
-        {
-            at = bytes[start..].iter().position(is_code).map_or(bytes.len(), |length| start + length);
-            gaps.push(start as u32..at as u32);
-        }
-        gaps
+        self.gaps_in(0..self.len()).collect()
+    }
+
+    pub fn gaps_in(&self, range: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        let (marks, mut at) = (&self.marks[..range.end as usize], range.start as usize);
+        std::iter::from_fn(move || {
+            let start = at + code_length(&marks[at..]);
+            at = start + gap_length(&marks[start..]);
+            (start < at).then_some(start as u32..at as u32)
+        })
     }
 }

@@ -3,15 +3,16 @@
 //! A difference of two labels in one section is a plain number in the object. It shows only here, as arithmetic on a
 //! register that holds an address of code. The same walk finds the base of a table of offsets.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use foldhash::HashMap;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use super::analysis::Lifter;
 use super::decode::{Reader, Step, falls_through, has_memory_operand, is_call};
 use super::text::mark;
 use crate::model::{Place, Reloc, RelocKind, SectionId};
+use crate::skim::{Kind, skim};
 
 /// The most instructions that one address is followed through. Past it, the address counts as lost from sight.
 const STEP_LIMIT: usize = 1 << 15;
@@ -61,14 +62,14 @@ pub(super) struct Use {
 
 pub(super) fn all(lifter: &mut Lifter) -> Vec<Use> {
     let mut uses = Vec::new();
-    let mut info = InstructionInfoFactory::new();
+    let (mut info, mut seen) = (InstructionInfoFactory::new(), HashMap::default());
     for id in lifter.code_sections() {
         let mentions = std::mem::take(&mut lifter.text_mut(id).mentions);
         let reader = Reader::new(lifter.object, id);
         let mut tracer = Tracer { lifter, reader, info: &mut info, uses: &mut uses, pending: Vec::new() };
         for at in mentions {
             tracer.start(at);
-            tracer.follow();
+            tracer.follow(&mut seen);
         }
     }
     uses
@@ -177,10 +178,12 @@ impl Tracer<'_, '_> {
         }
     }
 
-    fn follow(&mut self) {
-        let mut seen = HashMap::new();
+    /// `seen` is only lent for its memory.
+    fn follow(&mut self, seen: &mut HashMap<(u32, Register), Address>) {
+        seen.clear();
         let mut budget = STEP_LIMIT;
-        while let Some(holder) = self.pending.pop() {
+        while let Some(mut holder) = self.pending.pop() {
+            budget -= self.pass_bystanders(&mut holder, budget - 1);
             let Some(step) = self.reader.read(holder.at) else { continue };
             match seen.entry((holder.at, holder.register)) {
                 Entry::Vacant(slot) => _ = slot.insert(holder.address),
@@ -211,6 +214,20 @@ impl Tracer<'_, '_> {
         self.pending.clear();
     }
 
+    /// Carries a holder past at most `limit` instructions that go on and are seen to leave its register alone, and tells how
+    /// many they are. Two values that meet among them still do at the next instruction.
+    fn pass_bystanders(&self, holder: &mut Holder, limit: usize) -> usize {
+        let object = self.lifter.object;
+        let data = &object.section(self.reader.section).data;
+        let pass = |_: &usize| {
+            let skimmed = skim(data, holder.at, object.bitness);
+            let skimmed =
+                skimmed.filter(|it| matches!(it.kind(), Kind::Plain | Kind::Relative) && !it.may_use(holder.register));
+            skimmed.inspect(|skimmed| holder.at += skimmed.len).is_some()
+        };
+        (0..limit).take_while(pass).count()
+    }
+
     /// Carries a holder to the instructions that can come next.
     fn spread(&mut self, step: &Step, holder: &Holder) {
         let section = self.reader.section;
@@ -218,8 +235,7 @@ impl Tracer<'_, '_> {
         let mut next = |at| self.pending.push(Holder { at, ..*holder });
         // Code with an unwind entry keeps to a calling convention. Other code may count on any register of its caller's.
         let is_followed = |target: &Place| {
-            let frames = &self.lifter.declared.frames;
-            let has_frame = || frames.binary_search_by_key(target, |frame| frame.section.at(frame.range.start)).is_ok();
+            let has_frame = || !self.lifter.declared.frames.at(*target).is_empty();
             !is_call(&step.instruction) || target.section == section && !has_frame()
         };
         if let Some(target) = self.reader.destination(step).filter(is_followed) {
@@ -242,6 +258,16 @@ impl Tracer<'_, '_> {
     /// Notes what an instruction does with a held address. True if the register still holds it afterwards.
     fn transfer(&mut self, step: &Step, &Holder { register, address, .. }: &Holder) -> bool {
         let instruction = &step.instruction;
+        // Of the general registers, a vector instruction implies none but these.
+        let is_implied = matches!(register, Register::RAX | Register::RCX | Register::RDX | Register::RDI);
+        let parts = [instruction.memory_base(), instruction.memory_index()].into_iter();
+        let mut named = parts.chain((0..instruction.op_count()).map(|operand| instruction.op_register(operand)));
+        if instruction.op0_register().is_vector_register()
+            && !is_implied
+            && !named.any(|named| named.full_register() == register)
+        {
+            return true;
+        }
         let (mut reads, mut overwrites) = (false, false);
         for used in self
             .info

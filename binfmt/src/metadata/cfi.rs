@@ -3,9 +3,10 @@
 //! Both are lists of records. A CIE holds what many functions share. An FDE names its function's start with a
 //! relocation, and then gives the length, and the position of each change of unwind rule, as plain numbers.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use gimli::constants::*;
 
 use super::{Form, Frame, Point, Scan, lsda};
@@ -27,6 +28,19 @@ struct Cie {
     /// False if the FDEs say more than padfn can follow.
     understood: bool,
     return_register: u64,
+}
+
+/// The CIEs that have been read. Most FDEs have that of the one before.
+#[derive(Default)]
+struct Cies {
+    last: Option<(u32, Cie)>,
+    by_offset: HashMap<u32, Cie>,
+}
+
+impl Cies {
+    fn get(&self, offset: u32) -> Option<Cie> {
+        self.last.filter(|last| last.0 == offset).map(|last| last.1).or_else(|| self.by_offset.get(&offset).copied())
+    }
 }
 
 struct Fde<'a> {
@@ -54,6 +68,7 @@ pub(super) fn pointer_size(object: &Object, encoding: u8) -> Option<u8> {
 }
 
 /// Where an encoded pointer leads. In an object, its relocation says.
+#[inline]
 fn pointer(object: &Object, field: Place, encoding: u8) -> Result<Option<Place>> {
     if !object.is_linked() {
         return Ok(object.pointer(field));
@@ -125,7 +140,7 @@ fn each_record<'a>(
     let tables = object.sections_with(Role::EhFrame).chain(object.sections_with(Role::Dwarf(Dwarf::Frame)));
     for (host, section) in tables {
         let mut walk = || {
-            let mut cies = HashMap::new();
+            let mut cies = Cies::default();
             let mut cursor = Cursor::new(&section.data, 0)?;
             while !cursor.is_empty() {
                 let record = cursor.record()?;
@@ -140,12 +155,8 @@ fn each_record<'a>(
 }
 
 /// `None` for a CIE.
-fn read_fde<'a>(
-    object: &Object,
-    host: SectionId,
-    record: &Record<'a>,
-    cies: &mut HashMap<u32, Cie>,
-) -> Result<Option<Fde<'a>>> {
+#[inline(always)]
+fn read_fde<'a>(object: &Object, host: SectionId, record: &Record<'a>, cies: &mut Cies) -> Result<Option<Fde<'a>>> {
     let section = object.section(host);
     let for_exceptions = section.role == Role::EhFrame;
     let id_size = |record: &Record| if for_exceptions { 4 } else { record.offset_size };
@@ -157,14 +168,15 @@ fn read_fde<'a>(
         None if for_exceptions => cie_field.start.wrapping_sub(id as u32),
         None => id as u32,
     };
-    let cie = match cies.get(&cie_offset) {
-        Some(cie) => *cie,
+    let cie = match cies.get(cie_offset) {
+        Some(cie) => cie,
         None => {
             let mut cie = Cursor::new(&section.data, cie_offset)?.record()?;
             cie.body.uint(id_size(&cie))?;
-            *cies.entry(cie_offset).or_insert(read_cie(object, &mut cie.body)?)
+            *cies.by_offset.entry(cie_offset).or_insert(read_cie(object, &mut cie.body)?)
         }
     };
+    cies.last = Some((cie_offset, cie));
     let start =
         pointer(object, host.at(body.offset()), cie.address_encoding)?.filter(|start| object.is_code(start.section));
     body.uint(cie.address_size)?;
@@ -187,7 +199,9 @@ fn read_fde<'a>(
 }
 
 pub(super) fn frames(object: &Object) -> Result<Vec<Frame>> {
-    let mut frames = Vec::new();
+    // An FDE takes about 32 bytes. Growing a list of large items step by step costs more than reading them does.
+    let mut frames =
+        Vec::with_capacity(object.sections_with(Role::EhFrame).map(|(_, table)| table.data.len() / 32).sum());
     each_record(object, |host, record, fde| {
         if let Some(Fde { start: Some(start), length_field, length, lsda, cie, program, .. }) = fde {
             // A rule that holds from the first byte on says that a frame stands there, as in a cold part.

@@ -68,7 +68,7 @@ pub(super) fn describe(scan: &mut Scan, field: Place, function: Place, end: u32)
         None => Ok(false),
         Some(Handler::Cookie | Handler::Fh3) => Ok(true),
         Some(Handler::Scopes) => {
-            scan.found.ends.extend(scopes(object, data)?.map(|scope| scope.plus(4)));
+            scan.ends.extend(scopes(object, data)?.map(|scope| scope.plus(4)));
             Ok(true)
         }
         Some(Handler::Fh4) => Ok(fh4::describe(scan, data, function)?.is_some()),

@@ -4,13 +4,13 @@
 //! offsets from the function's start, mostly ULEB128s. Behind the table come the chains of actions, padding, and the
 //! type table, which is indexed backward from a base that the header gives as an offset.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use gimli::constants::{DW_EH_PE_omit, DW_EH_PE_uleb128};
 
 use super::cfi::pointer_size;
-use super::{Form, Point, Scan};
+use super::{Field, Form, Point, Scan};
 use crate::Reason;
 use crate::bytes::{Cursor, usizes};
 use crate::error::{Result, damaged};
@@ -86,7 +86,7 @@ impl Table {
     /// Where the actions end, and how many entries of the type table they name.
     fn measure_actions(&self, data: &[u8], base: u32) -> Result<(u32, u64)> {
         let (mut end, mut types) = (self.actions, 0);
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         for site in self.sites.iter().filter(|site| site.action != 0) {
             let mut next = u64::from(self.actions).saturating_add(site.action - 1);
             while seen.insert(next) {
@@ -117,7 +117,7 @@ pub(super) fn describe(scan: &mut Scan, at: Place, function: Place, end: u32) ->
     let Some(table) = read(object, at)? else {
         // Its landing pads may count from a base of their own, in another section.
         if let Some(base) = object.pointer(at.plus(1)) {
-            scan.found.rigid.push(Rigid::whole(base.section, Reason::UnwindInfo));
+            scan.rigid.push(Rigid::whole(base.section, Reason::UnwindInfo));
         }
         return Ok(false);
     };
@@ -132,13 +132,8 @@ pub(super) fn describe(scan: &mut Scan, at: Place, function: Place, end: u32) ->
         scan.length(host, site.landing_pad.0.clone(), table.form, function, function.advance(site.landing_pad.1, end));
     }
     let from = Point::start(host.at(table.length_field.end));
-    scan.found.fields.push(super::Field {
-        host,
-        bytes: table.length_field.clone(),
-        form: Form::Uleb,
-        from,
-        to: from.range_end((table.actions - from.place.offset).into()),
-    });
+    let to = from.range_end((table.actions - from.place.offset).into());
+    scan.record(host, Field { bytes: table.length_field.clone(), form: Form::Uleb, from, to });
 
     // Zeros keep the type table aligned, or else the next function's table.
     let data = &object.section(host).data;

@@ -10,6 +10,7 @@ pub(crate) mod dwarf;
 mod fh4;
 pub(crate) mod handler;
 mod lsda;
+mod scan;
 pub(crate) mod state;
 pub(crate) mod win64;
 
@@ -18,7 +19,10 @@ use std::ops::Range;
 use crate::Reason;
 use crate::error::Result;
 use crate::loaded::ANNEX;
-use crate::model::{Object, Place, Rigid, Role, SectionId, Side};
+use crate::model::{Object, Place, Rigid, SectionId, Side};
+use crate::sorted::{Position, Sorted, sort_by_position};
+pub(crate) use scan::Description;
+use scan::{Scan, Scope};
 
 /// A stretch of code that an unwind table describes.
 #[derive(Debug, Clone)]
@@ -44,6 +48,12 @@ pub(crate) struct Frame {
     pub prolog_end: u32,
     /// The calls that unwind to a landing pad.
     pub call_sites: Vec<(Range<u32>, Place)>,
+}
+
+impl Position for Frame {
+    fn position(&self) -> u64 {
+        self.start().position()
+    }
 }
 
 impl Frame {
@@ -131,10 +141,9 @@ pub(crate) enum Form {
     Padding(u8),
 }
 
-/// Bytes of metadata that hold the distance between two points of one section.
+/// Bytes of a section of metadata that hold the distance between two points of one section.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Field {
-    pub host: SectionId,
     pub bytes: Range<u32>,
     pub form: Form,
     pub from: Point,
@@ -153,97 +162,13 @@ impl Field {
     }
 }
 
-/// All that the metadata says about the sections that are to be edited.
-#[derive(Default)]
-pub(crate) struct Description {
-    /// Sorted by host and offset. None overlaps another.
-    pub fields: Vec<Field>,
-    /// The relocated fields that name the end of something, sorted. All others name a start.
-    pub ends: Vec<Place>,
-    pub rigid: Vec<Rigid>,
-}
-
-/// A description in the making.
-pub(crate) struct Scan<'s, 'a> {
-    object: &'s Object<'a>,
-    frames: &'s [Frame],
-    edited: &'s [bool],
-    found: Description,
-}
-
-impl Scan<'_, '_> {
-    fn is_edited(&self, section: SectionId) -> bool {
-        self.edited.get(section.index()) == Some(&true)
-    }
-
-    /// Records a length of code.
-    fn length(&mut self, host: SectionId, bytes: Range<u32>, form: Form, from: Point, to: Point) {
-        if from != to && self.is_edited(from.place.section) {
-            self.found.fields.push(Field { host, bytes, form, from, to });
-        }
-    }
-
-    /// Records a length that several functions may share. All must agree on it, whether they are edited or not.
-    fn shared_length(&mut self, host: SectionId, bytes: Range<u32>, form: Form, from: Point, to: Point) {
-        if from != to {
-            self.found.fields.push(Field { host, bytes, form, from, to });
-        }
-    }
-
-    /// Records a distance within a section of metadata.
-    fn distance(&mut self, host: SectionId, bytes: Range<u32>, form: Form, from: Place, to: u32) {
-        let (from, to) = (Point::start(from), Point::start(from.section.at(to)));
-        self.found.fields.push(Field { host, bytes, form, from, to });
-    }
-
-    /// Records the length of what stands between the field and `end`.
-    fn extent(&mut self, host: SectionId, bytes: Range<u32>, form: Form, end: u32) {
-        self.distance(host, bytes.clone(), form, host.at(bytes.end), end);
-    }
-
-    fn padding(&mut self, host: SectionId, bytes: Range<u32>, modulus: u8) {
-        self.distance(host, bytes.clone(), Form::Padding(modulus), host.at(bytes.start), bytes.start);
-    }
-
-    fn pin(&mut self, section: SectionId, range: Range<u32>, reason: Reason) {
-        self.found.rigid.push(Rigid { section, range, reason });
-    }
-
-    /// Makes a function rigid, with the ranges that continue the one that ends at `end`.
-    fn pin_function(&mut self, start: Place, end: u32, reason: Reason) {
-        let later = &self.frames[self.frames.partition_point(|frame| frame.start() < start.section.at(end))..];
-        let parts = later.iter().take_while(|frame| frame.continues && frame.section == start.section);
-        self.pin(start.section, start.offset..parts.last().map_or(end, |last| last.range.end), reason);
-    }
-
-    /// Sorts the fields. Where two claim the same bytes for different things, neither may change.
-    fn finish(mut self) -> Description {
-        let (object, found) = (self.object, &mut self.found);
-        found.ends.sort_unstable();
-        found.fields.sort_by_key(|field| (field.host, field.bytes.start, field.bytes.end));
-        found.fields.dedup_by(|next, kept| {
-            let clash = next.host == kept.host && next.bytes.start < kept.bytes.end;
-            if clash && next != kept {
-                let is_debug = matches!(
-                    object.section(next.host).role,
-                    Role::Dwarf(_) | Role::SplitDwarf(_) | Role::CodeView | Role::Fpo
-                );
-                let reason = if is_debug { Reason::DebugInfo } else { Reason::UnwindInfo };
-                found.rigid.extend([next.pin(reason), kept.pin(reason)]);
-            }
-            clash || next == kept
-        });
-        self.found
-    }
-}
-
 /// What the unwind tables tell of the functions, by place.
-pub(crate) fn frames(object: &Object) -> Result<Vec<Frame>> {
+pub(crate) fn frames(object: &Object) -> Result<Sorted<Frame>> {
     let mut frames = cfi::frames(object)?;
     win64::frames(object, &mut frames)?;
-    frames.sort_by_key(Frame::start);
+    sort_by_position(&mut frames);
     frames.iter_mut().for_each(|frame| frame.starts_function &= object.section(frame.section).name != ANNEX);
-    Ok(frames)
+    Ok(frames.into())
 }
 
 /// Describes the metadata of the code sections marked in `edited`.
@@ -253,18 +178,17 @@ pub(crate) fn describe(
     edited: &[bool],
     split: &[dwarf::SplitUnit],
 ) -> Result<Description> {
-    let mut scan = Scan { object, frames, edited, found: Description::default() };
-    cfi::describe(&mut scan)?;
-    win64::describe(&mut scan)?;
-    dwarf::describe(&mut scan, split)?;
-    codeview::describe(&mut scan)?;
+    let mut scan = Scan::new(object, frames, Scope::Sections(edited));
+    scan.both(
+        |scan| cfi::describe(scan).and_then(|()| win64::describe(scan)),
+        |scan| dwarf::describe(scan, split).and_then(|()| codeview::describe(scan)),
+    )?;
     Ok(scan.finish())
 }
 
-/// Describes the DWARF of a linked file.
-pub(crate) fn describe_debug(object: &Object) -> Result<Description> {
-    let edited: Vec<_> = object.sections.iter().map(|section| section.role == Role::Code).collect();
-    let mut scan = Scan { object, frames: &[], edited: &edited, found: Description::default() };
+/// Describes what the DWARF of a linked file says of some places in its code.
+pub(crate) fn describe_debug(object: &Object, is_wanted: &(dyn Fn(Place) -> bool + Sync)) -> Result<Description> {
+    let mut scan = Scan::new(object, &[], Scope::Places(is_wanted));
     dwarf::describe(&mut scan, &[])?;
     Ok(scan.finish())
 }

@@ -1,7 +1,9 @@
 //! What a linked file's unwind tables say at an address, so that code is put only where they are true of it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
+use std::num::Wrapping;
 
+use foldhash::quality::FixedState;
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, LittleEndian, Register, RegisterRule, UnwindContext, UnwindSection,
 };
@@ -22,9 +24,7 @@ pub(crate) enum State {
 }
 
 fn digest(value: impl Hash) -> State {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    State::Other(hasher.finish())
+    State::Other(FixedState::default().hash_one(value))
 }
 
 /// The offsets at which a frame's state changes, from its start on. The last state would go on if the frame grew.
@@ -72,21 +72,35 @@ fn rows<'a, S: UnwindSection<Slice<'a>>>(
     let mut table = entry.rows(section, bases, &mut context)?;
     let mut states = Vec::new();
     while let Some(row) = table.next_row()? {
-        let mut rules: Vec<_> = row.registers().filter(|(_, rule)| *rule != RegisterRule::SameValue).collect();
-        rules.sort_by_key(|(register, _)| *register);
+        let rules = || row.registers().filter(|(_, rule)| *rule != RegisterRule::SameValue);
         let is_entry =
-            *row.cfa() == CfaRule::RegisterAndOffset { register: stack, offset: word } && rules == [&return_address];
-        let has_expression = matches!(row.cfa(), CfaRule::Expression(_))
-            || rules
-                .iter()
-                .any(|(_, rule)| matches!(rule, RegisterRule::Expression(_) | RegisterRule::ValExpression(_)));
+            *row.cfa() == CfaRule::RegisterAndOffset { register: stack, offset: word } && rules().eq([&return_address]);
         let offset = frame.start().plus(row.start_address().wrapping_sub(entry.initial_address())).offset;
-        let state = match (is_entry, has_expression) {
-            (true, _) => State::Entry,
-            (_, true) => digest((frame.section, offset)),
-            _ => digest(format!("{:?}{rules:?}", row.cfa())),
+        // Rules with an expression count as unlike all others.
+        let state = if is_entry {
+            State::Entry
+        } else {
+            plain_digest(row.cfa(), rules()).unwrap_or_else(|| digest((frame.section, offset)))
         };
         states.push((offset, state));
     }
     Ok(states)
+}
+
+/// A digest of a row, whatever the order of its rules. `None` if one holds an expression.
+fn plain_digest<'r>(
+    frame: &CfaRule<usize>,
+    rules: impl Iterator<Item = &'r (Register, RegisterRule<usize>)>,
+) -> Option<State> {
+    let &CfaRule::RegisterAndOffset { register, offset } = frame else { return None };
+    let digests = rules.map(|(register, rule)| {
+        let number = match *rule {
+            RegisterRule::Undefined => 0,
+            RegisterRule::Offset(offset) | RegisterRule::ValOffset(offset) => offset,
+            RegisterRule::Register(other) => other.0.into(),
+            _ => return None,
+        };
+        Some(Wrapping(FixedState::default().hash_one((register, std::mem::discriminant(rule), number))))
+    });
+    Some(digest((register, offset, digests.sum::<Option<Wrapping<u64>>>()?)))
 }

@@ -162,7 +162,7 @@ pub(super) fn describe(scan: &mut Scan) -> Result<()> {
     each_entry(object, |entry| {
         let (start, end) = (Point::start(entry.start), entry.end);
         if end > entry.start.offset {
-            scan.found.ends.push(entry.field.plus(4));
+            scan.ends.push(entry.field.plus(4));
         }
         let info = entry.info.filter(|info| object.section(info.at.section).role != Role::Code);
         let Some(info) = info else {
@@ -170,7 +170,7 @@ pub(super) fn describe(scan: &mut Scan) -> Result<()> {
             return Ok(());
         };
         let host = info.at.section;
-        scan.found.ends.extend(info.parent.map(|parent| parent.plus(4)));
+        scan.ends.extend(info.parent.map(|parent| parent.plus(4)));
         let offsets = info.steps.iter().map(|&(field, offset, _)| (field, offset));
         for (field, offset) in offsets.chain([(info.at.offset + 1, info.prolog_size)]) {
             scan.shared_length(host, field..field + 1, Form::Fixed, start, start.range_end(offset.into()));

@@ -11,12 +11,13 @@ mod stub;
 
 use crate::Reason;
 use crate::error::Result;
-use crate::image::Image;
+use crate::image::Overlay;
 use crate::layout::{self, Choice, RigidRanges};
 use crate::lift::text::mark;
 use crate::lift::{Function, Program};
 use crate::loaded::Loaded;
 use crate::metadata::{self, Description};
+use crate::model::Role;
 use plan::Planner;
 
 /// The edits of a linked file, placed.
@@ -40,8 +41,13 @@ impl<'p> Patched<'p> {
                 .or((!is_proved).then_some(Reason::UnprovedCode))
                 .or(breaks_sequence().then_some(Reason::FixedSequence))
         });
-        let debug = if choice.patches.is_empty() { Description::default() } else { metadata::describe_debug(object)? };
-        let mut planner = Planner::new(program, loaded, rigid, &debug);
+        let mut planner = Planner::new(program, loaded, rigid);
+        let mut debug = Description::default();
+        if !choice.patches.is_empty() && object.sections.iter().any(|section| matches!(section.role, Role::Dwarf(_))) {
+            let surroundings = planner.surroundings(&choice.patches);
+            debug = metadata::describe_debug(object, &|place| surroundings.holds(place))?;
+            planner.keep_rows(&debug);
+        }
 
         // Fill goes first to the function that it follows.
         let mut waiting: Vec<_> =
@@ -66,10 +72,9 @@ impl<'p> Patched<'p> {
         self.planner.room.jumps_to_stubs()
     }
 
-    pub fn image(&self, program: &Program, loaded: &Loaded) -> Image {
-        let mut image = Image::unchanged(program.object);
-        self.planner.room.emit(&mut image);
-        ranges::extend(program, loaded, &self.planner.room, &self.debug, &mut image);
-        image
+    pub fn overlay(&self, program: &Program, loaded: &Loaded) -> Overlay {
+        let mut overlay = self.planner.room.emit();
+        ranges::extend(program, loaded, &self.planner.room, &self.debug, &mut overlay);
+        overlay
     }
 }

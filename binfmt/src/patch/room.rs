@@ -5,19 +5,18 @@
 //! of a function's entry, which most leaf functions end in.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use foldhash::HashMap;
+
 use super::stub::Code;
-use crate::bytes::usizes;
-use crate::image::Image;
+use crate::image::Overlay;
 use crate::layout::{RigidRanges, dead_filler};
-use crate::lift::Program;
+use crate::lift::{FUNCTION_ALIGN, Program};
 use crate::metadata::state::{self, State};
 use crate::model::{Place, Role};
 
-/// A stub that starts on such a boundary would be taken for a function by the next reader.
-const FUNCTION_ALIGN: u64 = 16;
 /// How many holes are tried on either side of a place. No short jump reaches further.
 const NEIGHBOURS: usize = 64;
 
@@ -44,8 +43,8 @@ type States = Option<Vec<(u32, State)>>;
 pub(super) struct Room<'p> {
     program: &'p Program<'p>,
     holes: Vec<Hole>,
-    /// The free size and the index of each hole that may be able to take a stub in the entry's state.
-    by_size: BTreeSet<(u32, usize)>,
+    /// The free size and the index of each hole that may be able to take a stub in the entry's state, once any stub needs one.
+    by_size: Option<BTreeSet<(u32, u32)>>,
     /// No hole ahead of this one is left for a stub that no unwind entry may cover.
     next_uncovered: usize,
     annex_address: Option<u64>,
@@ -89,16 +88,17 @@ impl<'p> Room<'p> {
                 .filter(move |fill| rigid.overlapping(id, &fill.range).is_none());
             fills.map(move |fill| Hole { start: id.at(fill.range.start), free: fill.range.start, end: fill.range.end })
         });
-        let holes: Vec<_> = holes.collect();
+        let mut all = Vec::with_capacity(program.analysis().texts.iter().map(|text| text.fills.len()).sum());
+        holes.for_each(|hole| all.push(hole));
         Self {
             program,
-            by_size: holes.iter().map(|hole| hole.end - hole.free).zip(0..).collect(),
-            holes,
+            by_size: None,
+            holes: all,
             next_uncovered: 0,
             annex_address: program.object.annex_address(),
             annex: Vec::new(),
             writes: BTreeMap::new(),
-            sleds: HashMap::new(),
+            sleds: HashMap::default(),
             steps: Vec::new(),
             states: RefCell::default(),
         }
@@ -143,7 +143,7 @@ impl<'p> Room<'p> {
             after.iter().take_while(|&&(at, _)| at < range.end).all(|&(_, other)| other == state).then_some(state)
         });
         let first = states.next().unwrap_or(Some(if object.is_win64() { State::Entry } else { State::Unknown }))?;
-        let next = frames.get(frames.partition_point(|frame| frame.start() <= anchor));
+        let next = frames.get(frames.up_to(anchor).len());
         let is_clear = next.is_none_or(|next| next.start() >= anchor.section.at(range.end));
         (is_clear && states.all(|state| state == Some(first))).then_some(first)
     }
@@ -194,20 +194,28 @@ impl<'p> Room<'p> {
 
     fn set_free(&mut self, index: usize, free: u32) {
         let hole = &mut self.holes[index];
-        self.by_size.remove(&(hole.end - hole.free, index));
-        self.by_size.insert((hole.end - free, index));
+        if let Some(by_size) = &mut self.by_size {
+            by_size.remove(&(hole.end - hole.free, index as u32));
+            by_size.insert((hole.end - free, index as u32));
+        }
         hole.free = free;
     }
 
     /// The smallest hole that takes a stub in the entry's state, and of those the next from `middle` on.
     fn best_fit(&mut self, size: u32, middle: usize) -> Option<usize> {
         loop {
-            let &(least, first) = self.by_size.range((size, 0)..).next()?;
-            let index = self.by_size.range((least, middle)..(least + 1, 0)).next().map_or(first, |&(_, index)| index);
-            if self.offer(index, size) == Some(State::Entry) {
-                return Some(index);
+            let by_size = self.by_size.get_or_insert_with(|| {
+                let mut sizes: Vec<_> = self.holes.iter().map(|hole| hole.end - hole.free).zip(0..).collect();
+                // There are few sizes, so this is far quicker than the set's own sort, which then has nothing to do.
+                sizes.sort_by_key(|&(size, _)| size);
+                sizes.into_iter().collect()
+            });
+            let &(least, first) = by_size.range((size, 0)..).next()?;
+            let index = by_size.range((least, middle as u32)..(least + 1, 0)).next().map_or(first, |&(_, index)| index);
+            if self.offer(index as usize, size) == Some(State::Entry) {
+                return Some(index as usize);
             }
-            self.by_size.remove(&(least, index));
+            self.by_size.as_mut()?.remove(&(least, index));
         }
     }
 
@@ -223,6 +231,7 @@ impl<'p> Room<'p> {
     fn offer(&self, index: usize, size: u32) -> Option<State> {
         let Hole { start, free, end } = self.holes[index];
         let anchor = start.section.at(start.offset - 1);
+        // A stub that is aligned as a function is would be taken for one by the next reader.
         if end - free < size || self.program.object.address(start.section.at(free)).is_multiple_of(FUNCTION_ALIGN) {
             return None;
         }
@@ -292,17 +301,13 @@ impl<'p> Room<'p> {
         })
     }
 
-    pub fn emit(&self, image: &mut Image) {
-        let object = self.program.object;
-        for (place, (bytes, _)) in &self.writes {
-            image.data_mut(object, place.section)[place.offset as usize..][..bytes.len()].copy_from_slice(bytes);
-        }
+    pub fn emit(&self) -> Overlay {
+        let mut overlay = Overlay { annex: self.annex.clone(), ..Overlay::default() };
+        self.writes.iter().for_each(|(&place, (bytes, _))| overlay.write(place, bytes.clone()));
         for hole in self.holes.iter().filter(|hole| hole.free > hole.start.offset) {
-            let (old, rest) =
-                (&object.section(hole.start.section).data[hole.start.offset as usize..], hole.free..hole.end);
-            let filler = dead_filler(old[0], rest.len());
-            image.data_mut(object, hole.start.section)[usizes(&rest)].copy_from_slice(&filler);
+            let old = self.program.object.section(hole.start.section).data[hole.start.offset as usize];
+            overlay.write(hole.start.section.at(hole.free), dead_filler(old, (hole.end - hole.free) as usize));
         }
-        image.annex.clone_from(&self.annex);
+        overlay
     }
 }

@@ -1,9 +1,9 @@
 //! Code that is to stand at an address which is not yet known.
 
-use iced_x86::{ConditionCode, FlowControl, Instruction, Register};
+use iced_x86::{ConditionCode, FlowControl, Instruction};
 
 use crate::bytes::write_uint;
-use crate::lift::decode::NOP;
+use crate::lift::decode::{NOP, moves_stack};
 
 pub(super) const NEAR_JUMP: u32 = 5;
 pub(super) const SHORT_JUMP: u32 = 2;
@@ -27,9 +27,7 @@ pub(super) struct Original<'o> {
 
 impl Original<'_> {
     pub fn moves_stack(&self) -> bool {
-        let instruction = &self.instruction;
-        instruction.flow_control() == FlowControl::Next
-            && (instruction.is_stack_instruction() || instruction.op0_register().full_register() == Register::RSP)
+        self.instruction.flow_control() == FlowControl::Next && moves_stack(&self.instruction)
     }
 
     pub fn end(&self) -> u32 {

@@ -1,8 +1,8 @@
 //! From a PE image to the neutral model. Sections count from one, as in COFF.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
+use foldhash::HashSet;
 use goblin::pe::export::ExportAddressTableEntry;
 use goblin::pe::load_config::LoadConfigDirectory;
 use goblin::pe::options::{ParseMode, ParseOptions};
@@ -47,7 +47,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Input<'_>> {
     let signature = directories.get_certificate_table().filter(|table| table.size > 0);
     let signed_from = signature.map_or(bytes.len(), |table| table.virtual_address as usize);
     loaded.trailer = bytes.get(end..signed_from.max(end)).ok_or_else(|| damaged!("the file is cut short"))?;
-    object.loaded = Some(Box::new(Loaded { by_address: loaded.by_address.clone(), ..Loaded::default() }));
+    object.map_addresses(&mut loaded);
 
     if let Some(table) = directories.get_exception_table().filter(|table| table.size > 0 && bitness == 64) {
         let address = image.image_base + u64::from(table.virtual_address);
@@ -147,7 +147,6 @@ fn read_sections<'a>(image: &PE, object: &mut Object<'a>, loaded: &mut Loaded) -
         object.sections.push(Section { address, attributes, align: 16, ..Section::new(name, role, data.into()) });
         end = end.max(if stored == 0 { 0 } else { (offset + stored).min(bytes.len()) });
     }
-    loaded.by_address.sort_unstable();
     coff::read_symbols(&symbols, object)?;
     // The linker leaves the symbols of its inputs' sections, with lengths that nothing reads.
     for symbol in &mut object.symbols {

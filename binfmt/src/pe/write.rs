@@ -7,7 +7,7 @@ use object::pe;
 
 use crate::bytes::{read_uint, write_uint};
 use crate::error::Result;
-use crate::image::Image;
+use crate::image::Overlay;
 use crate::loaded::{ANNEX, Loaded};
 use crate::model::Object;
 
@@ -80,22 +80,18 @@ pub(crate) fn annex_address(object: &Object) -> Option<u64> {
     Some(loaded.base? + u64::from(Headers::read(object)?.annex(object, loaded).filter(|_| !has_frames)?))
 }
 
-pub(crate) fn overwrite(object: &Object, loaded: &Loaded, image: &Image) -> Result<Vec<u8>> {
+pub(crate) fn overwrite(object: &Object, loaded: &Loaded, overlay: &Overlay) -> Result<Vec<u8>> {
     let headers = Headers::read(object).ok_or_else(|| crate::error::damaged!("the headers cannot be read"))?;
     let mut out = object.bytes.to_vec();
-    for (&offset, changed) in loaded.file_offsets.iter().zip(&image.sections) {
-        if let Some(data) = &changed.data {
-            out[offset..][..data.len()].copy_from_slice(data);
-        }
-    }
+    overlay.writes.keys().for_each(|&id| overlay.apply(id, &mut out[loaded.file_offsets[id.index()]..]));
     if let Some((entry, signature)) = &headers.signature {
         out[*entry..][..size_of::<pe::ImageDataDirectory>()].fill(0);
         if signature.end == out.len() && signature.start >= headers.sections_end {
             out.truncate(signature.start);
         }
     }
-    if let Some(address) = headers.annex(object, loaded).filter(|_| !image.annex.is_empty()) {
-        add_section(&headers, address, &image.annex, &mut out);
+    if let Some(address) = headers.annex(object, loaded).filter(|_| !overlay.annex.is_empty()) {
+        add_section(&headers, address, &overlay.annex, &mut out);
     }
     let field = headers.optional + offset_of!(Optional, check_sum);
     // Zero means that the linker made none.

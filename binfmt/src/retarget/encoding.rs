@@ -26,7 +26,8 @@ pub(crate) fn encode(out: &mut Vec<u8>, form: Form, old: &[u8], distance: u64, c
     match form {
         Form::Fixed => {
             let value = read_uint(old).checked_add_signed(change)?;
-            (value.unbounded_shr(8 * old.len() as u32) == 0).then(|| out.extend(&value.to_le_bytes()[..old.len()]))?;
+            (value.unbounded_shr(8 * old.len() as u32) == 0)
+                .then(|| out.extend(value.to_le_bytes().into_iter().take(old.len())))?;
         }
         Form::Uleb => push_uleb(out, distance, uleb_len(distance).max(least)),
         Form::PinnedUleb => {

@@ -1,49 +1,73 @@
 //! Rewrites the distances that metadata holds. A number that grows moves the rest of its section, which changes other
 //! distances, so each section is sized to a fixed point. Those others never shrink, so it ends.
 
+use rayon::prelude::*;
+
 use super::encoding::encode;
 use crate::Reason;
 use crate::bytes::usizes;
 use crate::image::Image;
 use crate::map::{ChangeKind, Map, Maps};
-use crate::metadata::{Field, Form};
-use crate::model::{Object, Rigid};
+use crate::metadata::{Field, Form, Point};
+use crate::model::{Object, Rigid, Role, SectionId};
+
+/// A field that may have to change, and its size in the output.
+struct Live<'f> {
+    field: &'f Field,
+    size: u32,
+    /// How much longer its distance is, if that is one of code. The others are known only once all sizes are.
+    change: Option<i32>,
+}
 
 /// On failure, the ranges whose length has no room to grow.
-pub(super) fn rewrite(object: &Object, fields: &[Field], maps: &mut Maps, image: &mut Image) -> Result<(), Vec<Rigid>> {
-    let hosts: Vec<&[Field]> = fields.chunk_by(|one, next| one.host == next.host).collect();
-    let sizes: Vec<Vec<u32>> = hosts.iter().map(|fields| size_section(object, fields, maps)).collect();
+pub(super) fn rewrite(
+    object: &Object,
+    hosts: &[(SectionId, Vec<Field>)],
+    maps: &mut Maps,
+    image: &mut Image,
+) -> Result<(), Vec<Rigid>> {
+    let each = || hosts.par_iter().with_min_len(object.grain());
+    let (live, own_maps): (Vec<_>, Vec<_>) =
+        each().map(|(host, fields)| size_section(object, *host, fields, maps)).unzip();
+    hosts.iter().zip(own_maps).for_each(|((host, _), map)| maps.0[host.index()] = map);
+    let written: Vec<_> = each().zip(live).map(|((host, _), live)| write_section(object, *host, &live, maps)).collect();
     let mut conflicts = Vec::new();
-    for (fields, sizes) in hosts.into_iter().zip(sizes) {
-        let data = &object.section(fields[0].host).data;
-        let (mut out, mut copied) = (Vec::new(), 0);
-        for (field, size) in fields.iter().zip(sizes) {
-            let change = change(maps.of(field.from.place.section), field);
-            if change == 0 && size as usize == field.bytes.len() {
-                continue;
-            }
-            if out.capacity() == 0 {
-                out.reserve(data.len().saturating_add_signed(maps.of(field.host).growth() as isize));
-            }
-            out.extend(&data[copied..field.bytes.start as usize]);
-            copied = field.bytes.end as usize;
-            if write(&mut out, object, field, change, size).is_none() {
-                conflicts.extend(blame(object, field));
-            }
-        }
-        if out.capacity() > 0 {
-            out.extend(&data[copied..]);
-            image.sections[fields[0].host.index()].data = Some(out);
+    for ((host, _), written) in hosts.iter().zip(written) {
+        match written {
+            Ok(data) => image.sections[host.index()].data = data,
+            Err(found) => conflicts.extend(found),
         }
     }
     if conflicts.is_empty() { Ok(()) } else { Err(conflicts) }
+}
+
+/// `None` if the bytes stay as they are.
+fn write_section(object: &Object, host: SectionId, live: &[Live], maps: &Maps) -> Result<Option<Vec<u8>>, Vec<Rigid>> {
+    let data = &object.section(host).data;
+    let (mut out, mut copied, mut conflicts) = (None, 0, Vec::new());
+    for &Live { field, size, change: known } in live {
+        let change = known.map_or_else(|| change(maps.of(field.from.place.section), field), i64::from);
+        if change == 0 && size as usize == field.bytes.len() {
+            continue;
+        }
+        let out = out.get_or_insert_with(|| {
+            Vec::with_capacity(data.len().saturating_add_signed(maps.of(host).growth() as isize))
+        });
+        out.extend(&data[copied..field.bytes.start as usize]);
+        copied = field.bytes.end as usize;
+        if write(out, data, field, change, size).is_none() {
+            conflicts.extend(blame(object, field));
+        }
+    }
+    out.iter_mut().for_each(|out| out.extend(&data[copied..]));
+    if conflicts.is_empty() { Ok(out) } else { Err(conflicts) }
 }
 
 fn blame(object: &Object, field: &Field) -> Vec<Rigid> {
     if object.is_code(field.from.place.section) {
         return vec![field.pin(Reason::FieldOverflow)];
     }
-    object.sections_with(crate::model::Role::Code).map(|(id, _)| Rigid::whole(id, Reason::FieldOverflow)).collect()
+    object.sections_with(Role::Code).map(|(id, _)| Rigid::whole(id, Reason::FieldOverflow)).collect()
 }
 
 /// How much longer a field's distance is in the output.
@@ -54,27 +78,41 @@ fn change(map: &Map, field: &Field) -> i64 {
     map.shift(field.to.place.offset.into(), field.to.side) - map.shift(field.from.place.offset.into(), field.from.side)
 }
 
-/// Appends a field whose distance is longer by `change`. `None` if it does not fit.
-pub(crate) fn write(out: &mut Vec<u8>, object: &Object, field: &Field, change: i64, least: u32) -> Option<()> {
+/// Appends a field of the section `data` whose distance is longer by `change`. `None` if it does not fit.
+pub(crate) fn write(out: &mut Vec<u8>, data: &[u8], field: &Field, change: i64, least: u32) -> Option<()> {
     let distance = i64::from(field.to.place.offset) - i64::from(field.from.place.offset) + change;
-    let old = &object.section(field.host).data[usizes(&field.bytes)];
-    encode(out, field.form, old, distance.try_into().ok()?, change, least)
+    encode(out, field.form, &data[usizes(&field.bytes)], distance.try_into().ok()?, change, least)
 }
 
-/// Finds the new size of each field of one section, and gives the section its map.
-fn size_section(object: &Object, fields: &[Field], maps: &mut Maps) -> Vec<u32> {
+/// Finds the fields of one section that may change, their new sizes, and the section's map. Only code has a map so far.
+fn size_section<'f>(object: &Object, host: SectionId, fields: &'f [Field], maps: &Maps) -> (Vec<Live<'f>>, Map) {
     let mut trial = Vec::new();
-    let mut size = |map: &Map, field: &Field| {
+    let mut size = |field: &Field, change: i64| {
         trial.clear();
-        let change = Some(change(map, field)).filter(|&change| change != 0);
-        change
-            .and_then(|change| write(&mut trial, object, field, change, 0))
-            .map_or(field.bytes.len(), |()| trial.len()) as u32
+        let fits = change != 0 && write(&mut trial, &object.section(host).data, field, change, 0).is_some();
+        (if fits { trial.len() } else { field.bytes.len() }) as u32
     };
-    let mut sizes: Vec<u32> = fields.iter().map(|field| size(maps.of(field.from.place.section), field)).collect();
+    let measures_code = |field: &Field| object.is_code(field.from.place.section);
+    // A field mostly counts from where the one before counts from, or from where that ends.
+    let mut recent = [None::<(Point, i64)>; 2];
+    let live = fields.iter().filter_map(|field| {
+        if !measures_code(field) {
+            return Some(Live { field, size: field.bytes.len() as u32, change: None });
+        }
+        let shift = |point: Point| maps.of(point.place.section).shift(point.place.offset.into(), point.side);
+        let from = recent
+            .iter()
+            .flatten()
+            .find(|known| known.0 == field.from)
+            .map_or_else(|| shift(field.from), |known| known.1);
+        let to = shift(field.to);
+        recent = [Some((field.from, from)), Some((field.to, to))];
+        (to != from).then(|| Live { field, size: size(field, to - from), change: Some((to - from) as i32) })
+    });
+    let mut live: Vec<_> = live.collect();
     loop {
         let mut map = Map::default();
-        for (field, size) in fields.iter().zip(&mut sizes) {
+        for Live { field, size, .. } in &mut live {
             let (mut kind, old) = (ChangeKind::Resize, field.bytes.len() as u32);
             if let Form::Padding(modulus) = field.form {
                 (kind, *size) = (ChangeKind::Fill, map.fill_size(old, modulus.into()));
@@ -82,14 +120,13 @@ fn size_section(object: &Object, fields: &[Field], maps: &mut Maps) -> Vec<u32> 
             map.push(kind, field.bytes.start, old, *size);
         }
         let mut grew = false;
-        for (field, known) in fields.iter().zip(&mut sizes) {
-            if field.form == Form::Uleb && !object.is_code(field.from.place.section) && size(&map, field) > *known {
-                (*known, grew) = (size(&map, field), true);
-            }
+        for live in live.iter_mut().filter(|live| live.change.is_none() && live.field.form == Form::Uleb) {
+            let needed = size(live.field, change(&map, live.field));
+            grew |= needed > live.size;
+            live.size = live.size.max(needed);
         }
         if !grew {
-            maps.0[fields[0].host.index()] = map;
-            return sizes;
+            return (live, map);
         }
     }
 }

@@ -3,12 +3,15 @@
 mod encoding;
 pub(crate) mod fields;
 
+use rayon::prelude::*;
+
 use crate::bytes::{read_uint, write_uint};
-use crate::image::{Image, MovedReloc, MovedSymbol};
+use crate::image::{Image, MovedReloc, MovedSymbol, SectionImage};
 use crate::lift::Analysis;
 use crate::map::Maps;
 use crate::metadata::Description;
 use crate::model::{New, Object, Place, Reloc, Rigid, SectionId, Side, SymbolKind};
+use crate::sorted::Sorted;
 
 /// `code` holds the new bytes of the sections that `maps` moves. On failure, the ranges that must be rigid too.
 pub(crate) fn retarget(
@@ -24,9 +27,10 @@ pub(crate) fn retarget(
         image.sections[id.index()].data = Some(data);
     }
     image.symbols = symbols(object, &maps);
-    for (id, _) in object.all_sections() {
-        relocations(object, analysis, &description.ends, &maps, id, &mut image);
-    }
+    let sections = image.sections.par_iter_mut().with_min_len(object.grain()).enumerate();
+    sections.for_each(|(index, changed)| {
+        relocations(object, analysis, &description.ends, &maps, SectionId(index as u32), changed)
+    });
     Ok(image)
 }
 
@@ -67,20 +71,28 @@ fn addend_change(
     map.shift(target, if is_end() { Side::End } else { Side::Start }) - origin
 }
 
-fn relocations(object: &Object, analysis: &Analysis, ends: &[Place], maps: &Maps, id: SectionId, image: &mut Image) {
+fn relocations(
+    object: &Object,
+    analysis: &Analysis,
+    ends: &Sorted<Place>,
+    maps: &Maps,
+    id: SectionId,
+    changed: &mut SectionImage,
+) {
     let (section, map) = (object.section(id), maps.of(id));
     let mut moved = Vec::new();
     for (index, reloc) in section.relocs.iter().enumerate() {
-        let is_end = || ends.binary_search(&id.at(reloc.offset)).is_ok();
+        let is_end = || !ends.at(id.at(reloc.offset)).is_empty();
         let change = addend_change(object, maps, reloc, || analysis.bias(id, index), is_end);
         let offset = if map.is_identity() { New(reloc.offset) } else { map.byte(reloc.offset) };
         if change != 0 && section.addends_in_place {
-            let field = &mut image.data_mut(object, id)[offset.0 as usize..][..reloc.size.into()];
+            let field = &mut changed.data.get_or_insert_with(|| section.data.to_vec())[offset.0 as usize..]
+                [..reloc.size.into()];
             write_uint(field, read_uint(field).wrapping_add_signed(change));
         }
         if change != 0 || offset.0 != reloc.offset {
             moved.push(MovedReloc { index: reloc.index, offset, addend: reloc.addend.wrapping_add(change) });
         }
     }
-    image.sections[id.index()].relocs = moved;
+    changed.relocs = moved;
 }

@@ -2,12 +2,13 @@
 //!
 //! Each section is a row of segments that match, with runs of NOPs and traps between them that need not.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use iced_x86::{Code, Decoder, DecoderOptions};
 
-use crate::lift::decode::is_nop;
+use crate::lift::decode::{INT3, common_filler, is_nop};
+use crate::sorted::{Position, Sorted};
 
 pub(super) struct Segment {
     pub old: Range<u32>,
@@ -15,12 +16,18 @@ pub(super) struct Segment {
     pub is_data: bool,
 }
 
+impl Position for Segment {
+    fn position(&self) -> u64 {
+        self.old.position()
+    }
+}
+
 pub(super) struct Correspondence<'p> {
     pub bitness: u32,
     pub old: &'p [u8],
     pub new: &'p [u8],
     /// `None` if nothing has moved.
-    pub segments: Option<Vec<Segment>>,
+    pub segments: Option<Sorted<Segment>>,
     /// Starts whose new offset is known exactly: functions, and instructions with an insertion ahead of them.
     pub starts: HashMap<u32, u32>,
 }
@@ -40,11 +47,18 @@ pub(super) fn meets_trap(bitness: u32, data: &[u8], range: Range<u32>) -> Option
     if range.is_empty() {
         return Some(false);
     }
-    let mut decoder = Decoder::new(bitness, data.get(range.start as usize..range.end as usize)?, DecoderOptions::NONE);
+    let mut rest = data.get(range.start as usize..range.end as usize)?;
+    while let Some(length) = common_filler(rest).filter(|_| rest[0] != INT3) {
+        rest = &rest[length..];
+    }
+    if rest.is_empty() {
+        return Some(false);
+    }
+    let mut decoder = Decoder::new(bitness, rest, DecoderOptions::NONE);
     match decoder.iter().find(|instruction| !is_nop(instruction)) {
         None => Some(false),
         Some(other) if other.is_jmp_short_or_near() => {
-            (other.near_branch_target() == range.len() as u64).then_some(false)
+            (other.near_branch_target() == rest.len() as u64).then_some(false)
         }
         Some(other) => (other.code() == Code::Int3).then_some(true),
     }
@@ -60,7 +74,7 @@ impl Correspondence<'_> {
                 offset.saturating_add(self.new.len() as i64 - self.old.len() as i64)
             });
         };
-        let (before, rest) = segments.split_at(segments.partition_point(|segment| segment.old.start < at));
+        let (before, rest) = segments.split_at(segments.rank(at));
         match (before.last(), rest.first()) {
             (Some(last), _) if at < last.old.end => Found::Exactly((last.new.start + (at - last.old.start)).into()),
             (last, next) => Found::InRun {
@@ -81,8 +95,8 @@ impl Correspondence<'_> {
 
     /// Whether the two offsets start the same thing.
     pub fn is_same_start(&self, old: i64, new: i64) -> bool {
-        if let Some(&expected) = u32::try_from(old).ok().and_then(|old| self.starts.get(&old)) {
-            return new == expected.into();
+        if let Some(expected) = self.start(old) {
+            return new == expected;
         }
         match self.find(old) {
             Found::InRun { next: Some(next), .. } if next.is_data && old == next.old.start.into() => {
@@ -110,16 +124,21 @@ impl Correspondence<'_> {
 
     /// Whether control that goes to either offset does the same.
     pub fn is_same_target(&self, old: i64, new: i64) -> bool {
-        self.is_same_start(old, new)
-            && match self.find(old) {
-                Found::Exactly(_) => true,
-                Found::InRun { old: run, new: new_run, .. } => {
-                    // A pointer to a function's end leads into fill, which may come and go.
-                    let old_fate = meets_trap(self.bitness, self.old, old as u32..run.end);
-                    let new_fate = meets_trap(self.bitness, self.new, new as u32..new_run.end);
-                    old_fate.is_none() || old_fate == new_fate || old_fate == Some(true) && new == new_run.start.into()
-                }
+        match self.find(old) {
+            Found::Exactly(expected) => new == self.start(old).unwrap_or(expected),
+            Found::InRun { old: run, new: new_run, .. } => {
+                // A pointer to a function's end leads into fill, which may come and go.
+                self.is_same_start(old, new)
+                    && meets_trap(self.bitness, self.old, old as u32..run.end).is_none_or(|meets| {
+                        Some(meets) == meets_trap(self.bitness, self.new, new as u32..new_run.end)
+                            || meets && new == new_run.start.into()
+                    })
             }
+        }
+    }
+
+    fn start(&self, old: i64) -> Option<i64> {
+        self.starts.get(&u32::try_from(old).ok()?).map(|&new| new.into())
     }
 
     /// Whether the input's byte at `old` stands at `new`.

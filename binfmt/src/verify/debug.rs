@@ -1,7 +1,11 @@
 //! The facts of DWARF: every attribute of every entry, every line row, and the address ranges.
 
+use std::convert::Infallible;
+
 use gimli::constants::*;
-use gimli::{AttributeValue, DebugAranges, DebugInfo, DebuggingInformationEntry, LittleEndian, Reader, UnitRef};
+use gimli::{
+    AttributeValue, DebugAranges, DebugInfo, DebuggingInformationEntry, LittleEndian, Reader, UnitHeader, UnitRef,
+};
 
 use super::facts::{Facts, Kind};
 use super::linked::Linked;
@@ -9,37 +13,63 @@ use crate::bytes::Slice;
 use crate::dwo::Dwo;
 use crate::model::{Dwarf, Object, Role};
 
-fn load<'a>(section: impl Fn(Role) -> Option<&'a [u8]>, split: bool) -> gimli::Result<gimli::Dwarf<Slice<'a>>> {
-    gimli::Dwarf::load(|id| {
+fn load<'a>(section: impl Fn(Role) -> Option<&'a [u8]>, split: bool) -> gimli::Dwarf<Slice<'a>> {
+    let Ok(dwarf) = gimli::Dwarf::load(|id| {
         let name = if split { id.dwo_name() } else { Some(id.name()) };
         let data = name.and_then(|name| Role::of_metadata(name.as_bytes())).and_then(&section);
-        Ok(Slice::new(data.unwrap_or_default(), LittleEndian))
-    })
+        Ok::<_, Infallible>(Slice::new(data.unwrap_or_default(), LittleEndian))
+    });
+    dwarf
 }
 
-pub(super) fn units(facts: &mut Facts, linked: &Linked, dwos: &[Dwo]) -> gimli::Result<()> {
-    facts.topic = "debug entries";
-    let dwarf = load(|role| Some(linked.sections(role).next()?.1), false)?;
-    let mut files = dwos.iter().map(|dwo| Object::read(dwo.file.as_deref()?).ok());
-    for (_, info) in linked.sections(Role::Dwarf(Dwarf::Info)) {
-        let mut headers = DebugInfo::new(info, LittleEndian).units();
-        while let Some(header) = headers.next()? {
-            let mut unit = dwarf.unit(header)?;
-            if has_absolute_locations(linked.object, unit.unit_ref(&dwarf))? {
-                unit.low_pc = 0;
-            }
-            entries(facts, unit.unit_ref(&dwarf))?;
-            lines(facts, unit.unit_ref(&dwarf))?;
-            if unit.dwo_id.is_some() {
-                split_unit(facts, unit.unit_ref(&dwarf), files.next().flatten().as_ref().unwrap_or(linked.object))?;
-            }
-        }
+/// The units of one file.
+pub(super) struct Units<'l> {
+    object: &'l Object<'l>,
+    dwarf: gimli::Dwarf<Slice<'l>>,
+    /// Each with the `.dwo` file that holds the rest of it, if there is one.
+    list: Vec<(UnitHeader<Slice<'l>>, Option<&'l [u8]>)>,
+    /// False if a header cannot be read.
+    pub are_whole: bool,
+}
+
+impl<'l> Units<'l> {
+    pub fn new(linked: &'l Linked, dwos: &'l [Dwo]) -> Self {
+        let dwarf = load(|role| Some(linked.sections(role).next()?.1), false);
+        let sections = linked.sections(Role::Dwarf(Dwarf::Info));
+        let mut files = dwos.iter().peekable();
+        let with_file = |header| {
+            let is_skeleton = |_: &&Dwo| dwarf.unit(header).is_ok_and(|unit| unit.dwo_id.is_some());
+            (header, files.next_if(is_skeleton).and_then(|dwo| dwo.file.as_deref()))
+        };
+        let mut are_whole = true;
+        let headers = sections.flat_map(|(_, info)| DebugInfo::new(info, LittleEndian).units());
+        let list = headers.map_while(|header| header.inspect_err(|_| are_whole = false).ok()).map(with_file).collect();
+        Self { object: linked.object, dwarf, list, are_whole }
     }
-    list_headers(facts, linked)
+
+    pub fn len(&self) -> usize {
+        self.list.len()
+    }
+
+    pub fn read(&self, facts: &mut Facts, nth: usize) -> gimli::Result<()> {
+        facts.topic = "debug entries";
+        let (header, file) = self.list[nth];
+        let mut unit = self.dwarf.unit(header)?;
+        if has_absolute_locations(self.object, unit.unit_ref(&self.dwarf))? {
+            unit.low_pc = 0;
+        }
+        let unit = unit.unit_ref(&self.dwarf);
+        entries(facts, unit)?;
+        lines(facts, unit)?;
+        if unit.dwo_id.is_some() {
+            split_unit(facts, unit, file.and_then(|file| Object::read(file).ok()).as_ref().unwrap_or(self.object))?;
+        }
+        Ok(())
+    }
 }
 
 /// gimli reaches a list by its offset alone, but other readers step from header to header.
-fn list_headers(facts: &mut Facts, linked: &Linked) -> gimli::Result<()> {
+pub(super) fn list_headers(facts: &mut Facts, linked: &Linked) -> gimli::Result<()> {
     facts.topic = "headers of debug lists";
     for (_, data) in [Dwarf::Loclists, Dwarf::Rnglists].into_iter().flat_map(|kind| linked.sections(Role::Dwarf(kind)))
     {
@@ -69,7 +99,7 @@ fn has_absolute_locations(object: &Object, unit: UnitRef<Slice>) -> gimli::Resul
 
 fn split_unit<'a>(facts: &mut Facts, skeleton: UnitRef<Slice<'a>>, file: &Object) -> gimli::Result<()> {
     facts.topic = "split debug entries";
-    let mut dwarf = load(|role| Some(&*file.sections_with(role).next()?.1.data), true)?;
+    let mut dwarf = load(|role| Some(&*file.sections_with(role).next()?.1.data), true);
     dwarf.make_dwo(skeleton.dwarf);
     for (_, info) in file.sections_with(Role::SplitDwarf(Dwarf::Info)) {
         let mut headers = DebugInfo::new(&info.data, LittleEndian).units();
@@ -148,7 +178,12 @@ fn value<'a>(
             // What these lead to is compared, and they may move.
             SecOffset(_) | DebugLineRef(_) | DebugLocListsBase(_) | DebugRngListsBase(_) | DebugInfoRef(_) => {}
             _ if name == DW_AT_GNU_locviews => {}
-            other => facts.value(format!("{other:?}")),
+            Flag(flag) => facts.value(flag),
+            FileIndex(index) => facts.value(index),
+            other => match other.sdata_value() {
+                Some(number) => facts.value((std::mem::discriminant(&other), number)),
+                None => facts.value(format!("{other:?}")),
+            },
         }
     }
     Ok(())

@@ -1,8 +1,10 @@
 //! What a file's metadata says, as a flat list that can be held against another file's.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 
+use foldhash::quality::FixedState;
 use gimli::{Encoding, Expression, Operation};
+use rayon::prelude::*;
 
 use super::linked::{Addresses, Linked};
 use super::{Pair, Verdict, codeview, debug, unwind, windows};
@@ -44,9 +46,10 @@ impl Facts {
     }
 
     pub fn value(&mut self, value: impl Hash) {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        self.list.push(Fact { kind: Kind::Value, number: hasher.finish(), topic: self.topic });
+        // Values in a row share one digest.
+        let earlier = self.list.pop_if(|last| last.kind == Kind::Value && last.topic == self.topic);
+        let number = FixedState::default().hash_one((earlier.map(|fact| fact.number), value));
+        self.list.push(Fact { kind: Kind::Value, number, topic: self.topic });
     }
 
     pub fn range(&mut self, start: u64, end: u64) {
@@ -66,29 +69,44 @@ impl Facts {
         }
     }
 
-    /// Reads one kind of table. Where reading stops is a fact too, so that a fault that both files have is no difference.
-    pub fn gather(&mut self, read: impl FnOnce(&mut Self) -> gimli::Result<()>) {
-        let outcome = read(self);
-        self.value(outcome.is_ok());
+    /// Reads one table. Where reading stops is a fact too, so that a fault that both files have is no difference.
+    fn gather(read: impl FnOnce(&mut Self) -> gimli::Result<()>) -> Self {
+        let mut facts = Self::default();
+        let outcome = read(&mut facts);
+        facts.value(outcome.is_ok());
+        facts
     }
 }
 
-fn read(linked: &Linked, dwos: &[Dwo]) -> Facts {
-    let mut facts = Facts::default();
-    facts.gather(|facts| unwind::eh_frame(facts, linked));
-    facts.gather(|facts| unwind::debug_frame(facts, linked));
-    facts.gather(|facts| debug::units(facts, linked, dwos));
-    facts.gather(|facts| debug::aranges(facts, linked));
-    facts.gather(|facts| windows::functions(facts, linked));
-    facts.gather(|facts| codeview::sections(facts, linked));
-    facts
+/// Says whether two numbers agree, and which code the first names.
+pub(super) trait Judge: Fn(Kind, u64, u64) -> (bool, Option<Place>) + Sync {}
+impl<F: Fn(Kind, u64, u64) -> (bool, Option<Place>) + Sync> Judge for F {}
+
+/// Compares the DWARF of two files, unwind tables aside. It takes a unit at a time, as their facts are far larger than they are.
+pub(super) fn same_dwarf(files: [(&Linked, &[Dwo]); 2], judge: &impl Judge) -> Result<(), Fault> {
+    let [old, new] = files.map(|(linked, dwos)| debug::Units::new(linked, dwos));
+    if (old.len(), old.are_whole) != (new.len(), new.are_whole) {
+        return Err(Fault(Some("debug entries"), None));
+    }
+    let compare = |nth| each_pair([&old, &new].map(|units| Facts::gather(|facts| units.read(facts, nth))), judge);
+    (0..old.len()).into_par_iter().find_map_first(|nth| compare(nth).err()).map_or(Ok(()), Err)?;
+    [debug::list_headers, debug::aranges]
+        .into_iter()
+        .try_for_each(|read| same_table(files.map(|file| file.0), read, judge))
+}
+
+fn same_table(
+    files: [&Linked; 2],
+    read: fn(&mut Facts, &Linked) -> gimli::Result<()>,
+    judge: &impl Judge,
+) -> Result<(), Fault> {
+    each_pair(files.map(|linked| Facts::gather(|facts| read(facts, linked))), judge)
 }
 
 pub(super) fn compare(pair: &Pair, old_dwos: &[Dwo], new_dwos: &[Dwo]) -> Verdict {
     let addresses = Addresses::new(pair.old, pair.new);
-    let (old, new) =
-        (read(&Linked::new(pair.old, &addresses), old_dwos), read(&Linked::new(pair.new, &addresses), new_dwos));
-    each_pair(old, new, |kind, before, after| {
+    let (old, new) = (Linked::new(pair.old, &addresses), Linked::new(pair.new, &addresses));
+    let judge = |kind, before, after| {
         let is_address = |number| addresses.code_at(number).filter(|_| kind != Kind::Value);
         let (Some((id, before)), Some((other, after))) = (is_address(before), is_address(after)) else {
             return (before == after, None);
@@ -104,8 +122,11 @@ pub(super) fn compare(pair: &Pair, old_dwos: &[Dwo], new_dwos: &[Dwo]) -> Verdic
             _ => section.is_near(before, after),
         };
         (id == other && is_same, Some(id.at(before as u32)))
-    })
-    .map_err(|fault| fault.describe(pair.old))
+    };
+    let mut tables = [unwind::eh_frame, unwind::debug_frame, windows::functions, codeview::sections].into_iter();
+    (tables.try_for_each(|read| same_table([&old, &new], read, &judge)))
+        .and_then(|()| same_dwarf([(&old, old_dwos), (&new, new_dwos)], &judge))
+        .map_err(|fault| fault.describe(pair.old))
 }
 
 /// The first facts that differ, and the last code that was named up to them.
@@ -120,12 +141,8 @@ impl Fault {
     }
 }
 
-/// Holds two files' facts against each other. `judge` says whether two numbers agree, and which code the first names.
-pub(super) fn each_pair(
-    old: Facts,
-    new: Facts,
-    mut judge: impl FnMut(Kind, u64, u64) -> (bool, Option<Place>),
-) -> Result<(), Fault> {
+/// Holds two files' facts against each other.
+fn each_pair([old, new]: [Facts; 2], judge: &impl Judge) -> Result<(), Fault> {
     let mut last = None;
     for (old, new) in old.list.iter().zip(&new.list) {
         let (is_same, place) = judge(old.kind, old.number, new.number);

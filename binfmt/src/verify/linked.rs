@@ -1,7 +1,9 @@
 //! An object's metadata with its relocations applied, as a linker would, so that gimli can read it.
 
+use std::borrow::Cow;
+
 use crate::bytes::{Slice, write_uint};
-use crate::model::{Object, Place, Role, SectionId};
+use crate::model::{Object, Place, Role, Section, SectionId};
 
 /// Undefined symbols get addresses from here on.
 const ELSEWHERE: u64 = 0x7000_0000;
@@ -57,16 +59,16 @@ pub(super) struct Linked<'l> {
     pub object: &'l Object<'l>,
     pub addresses: &'l Addresses,
     /// By section. Empty for all but metadata.
-    pub data: Vec<Vec<u8>>,
+    pub data: Vec<Cow<'l, [u8]>>,
 }
 
 impl<'l> Linked<'l> {
     pub fn new(object: &'l Object, addresses: &'l Addresses) -> Self {
-        let link = |(id, section): (SectionId, &crate::model::Section)| {
+        let link = |(id, section): (SectionId, &'l Section)| {
             if !section.role.is_metadata() {
-                return Vec::new();
+                return Cow::default();
             }
-            let mut data = section.data.to_vec();
+            let mut data = Cow::Borrowed(&*section.data);
             for reloc in section.relocs.iter().filter(|reloc| reloc.has_target()) {
                 let symbol = object.symbol_of(reloc);
                 let base =
@@ -74,7 +76,7 @@ impl<'l> Linked<'l> {
                 let origin = if reloc.is_relative() { addresses.base(id) + u64::from(reloc.offset) } else { 0 };
                 let value =
                     base.wrapping_add_signed(symbol.value).wrapping_add_signed(reloc.addend).wrapping_sub(origin);
-                write_uint(&mut data[reloc.offset as usize..][..reloc.size.into()], value);
+                write_uint(&mut data.to_mut()[reloc.offset as usize..][..reloc.size.into()], value);
             }
             data
         };
@@ -93,6 +95,6 @@ impl<'l> Linked<'l> {
     }
 
     pub fn sections(&self, role: Role) -> impl Iterator<Item = (u64, &[u8])> {
-        self.object.sections_with(role).map(|(id, _)| (self.addresses.base(id), self.data[id.index()].as_slice()))
+        self.object.sections_with(role).map(|(id, _)| (self.addresses.base(id), &*self.data[id.index()]))
     }
 }

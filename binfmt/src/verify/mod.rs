@@ -21,11 +21,13 @@ mod windows;
 
 use std::fmt;
 
+use rayon::prelude::*;
+
 use crate::dwo::Dwo;
 use crate::error::Result;
 use crate::layout::Patches;
 use crate::lift::Program;
-use crate::model::Object;
+use crate::model::{Object, SectionId};
 use correspondence::Correspondence;
 
 /// The first way in which an output was found not to match its input.
@@ -62,14 +64,16 @@ impl<'p> Pair<'p> {
     fn compare(program: &'p Program, new: &'p Object, patches: &Patches) -> Verdict<Self> {
         let mut pair = Self { program, old: program.object, new, sections: Vec::new() };
         references::same_structure(&pair)?;
-        let mut branches = Vec::new();
-        for (id, _) in pair.old.all_sections() {
-            let correspondence = code::compare(&pair, id, patches, &mut branches)?;
-            pair.sections.push(correspondence);
-        }
+        let ids = (0..pair.old.sections.len() as u32).into_par_iter().with_min_len(pair.old.grain()).map(SectionId);
+        let compared: Vec<_> = ids.map(|id| code::compare(&pair, id, patches)).collect();
+        let branches: Vec<_>;
+        (pair.sections, branches) = compared.into_iter().collect::<Verdict<_>>()?;
         references::same_symbols(&mut pair)?;
-        references::same_branches(&pair, &branches)?;
-        references::same_relocations(&pair)?;
+        let verdicts = pair.old.join(
+            || branches.iter().try_for_each(|branches| references::same_branches(&pair, branches)),
+            || references::same_relocations(&pair),
+        );
+        verdicts.0.and(verdicts.1)?;
         Ok(pair)
     }
 }

@@ -7,7 +7,10 @@ use crate::model::{Reloc, Role, SectionId, SymbolKind};
 
 pub(super) fn same_structure(pair: &Pair) -> Verdict {
     let (old, new) = (pair.old, pair.new);
-    require!((old.format, old.bitness) == (new.format, new.bitness), "the files are of different formats");
+    require!(
+        (old.format, old.bitness, old.abi) == (new.format, new.bitness, new.abi),
+        "the files are of different formats"
+    );
     require!(old.sections.len() == new.sections.len(), "the number of sections differs");
     require!(old.symbols.len() == new.symbols.len(), "the number of symbols differs");
     for (old, new) in old.sections.iter().zip(&new.sections) {
@@ -17,6 +20,7 @@ pub(super) fn same_structure(pair: &Pair) -> Verdict {
             "section {} has another name or kind",
             label()
         );
+        require!(old.links == new.links, "section {} has other links or another size of entry", label());
         require!(new.align >= old.align, "section {} has lost its alignment", label());
         require!(old.relocs.len() == new.relocs.len(), "section {} has another number of relocations", label());
         let may_differ = matches!(old.role, Role::Code | Role::Index) || old.role.is_metadata();

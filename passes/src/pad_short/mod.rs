@@ -65,7 +65,8 @@ impl PadShort {
     /// The places in a function that need NOPs, in the order of the code.
     pub fn short_returns(&self, function: &Function) -> Vec<ShortReturn> {
         let model = Model::atom();
-        site::choose(self, model, function, &walk::early_loads(self, model, function))
+        let paths = walk::early_loads(self, model, function);
+        if paths.is_empty() { Vec::new() } else { site::choose(self, model, function, &paths) }
     }
 
     /// The NOPs that stand where this pass would put them, in the order of the code.

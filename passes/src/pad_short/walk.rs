@@ -1,7 +1,6 @@
 //! Walks every path from a function's entry, until it has taken the threshold's cycles.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use iced_x86::{FlowControl, Mnemonic};
 use padfn_binfmt::{Function, Inst, InstId};
 use padfn_sim::Model;
@@ -25,9 +24,14 @@ struct Visit {
 
 /// The paths on which the return address is loaded too early. Of those that join with equal cycles, one goes on.
 pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -> Vec<Path> {
+    // Each instruction that counts takes a cycle at least.
+    if function.leaves_stack_unread_for(pass.threshold) {
+        return Vec::new();
+    }
     let is_llvm = pass.policy == Policy::Llvm;
-    let mut visits = vec![Visit { id: function.entry(), cycles: 0, stack: Stack::AT_ENTRY, parent: None }];
-    let mut joins = HashSet::new();
+    let mut visits = Vec::with_capacity(16);
+    visits.push(Visit { id: function.entry(), cycles: 0, stack: Stack::AT_ENTRY, parent: None });
+    let mut joins = HashSet::default();
     let mut chosen = Vec::new();
     for position in 0.. {
         let Some(&Visit { id, cycles, stack, .. }) = visits.get(position) else { break };

@@ -8,7 +8,7 @@ use super::patch::{Delay, Patch, Wish};
 use super::{Function, InstId};
 use crate::bytes::usizes;
 use crate::error::{Error, Result};
-use crate::lift::decode::{NOP, is_call, is_direct_branch};
+use crate::lift::decode::{NOP, falls_through, is_call, is_direct_branch, moves_stack};
 use crate::lift::text::mark;
 use crate::model::Place;
 
@@ -29,7 +29,7 @@ pub enum Edit {
         /// The new instructions.
         bytes: Vec<u8>,
     },
-    /// Puts instructions behind another, which is no call. Jumps to the next instruction pass them by.
+    /// Puts instructions behind another, which neither calls nor goes on with the stack pointer changed. Jumps to the next instruction pass them by.
     Append {
         /// The other instruction.
         after: InstId,
@@ -156,9 +156,11 @@ impl Function<'_> {
 
     fn append(&mut self, after: InstId, bytes: Vec<u8>) -> Result<()> {
         self.check_plain(&bytes)?;
-        if self.instruction(after).is_some_and(|inst| is_call(&inst.instruction)) {
+        // A return address and a change of the unwind rule would both come to lie behind the new code.
+        let must_be_last = |inst: &Instruction| is_call(inst) || falls_through(inst) && moves_stack(inst);
+        if self.instruction(after).is_some_and(|inst| must_be_last(&inst.instruction)) {
             return Err(Error::InvalidEdit(
-                "nothing can be appended to a call: insert ahead of the next instruction".into(),
+                "nothing can be appended to a call or to a change of the stack pointer: insert ahead of the next instruction".into(),
             ));
         }
         if after.ahead.0 == 0 {
@@ -209,8 +211,10 @@ impl Function<'_> {
     }
 
     fn delay(&mut self, before: InstId, nops: u32, from: &[InstId], nops_per_jump: u32) -> Result<()> {
+        if nops == 0 {
+            return Err(Error::InvalidEdit("a delay needs a NOP at least".into()));
+        }
         let mut bytes = vec![NOP; nops as usize];
-        self.check_plain(&bytes)?;
         if let Some(bytes) = self.own_return(before, &bytes, from) {
             from.iter().for_each(|jump| self.patches.entry(jump.place).or_default().own_return.clone_from(&bytes));
             return Ok(());
@@ -228,12 +232,14 @@ impl Function<'_> {
 
     /// The code for jumps that lead to a return ahead of which nothing may stand.
     fn own_return(&self, target: InstId, nops: &[u8], jumps: &[InstId]) -> Option<Vec<u8>> {
-        let ret = self.instruction(target).filter(|ret| ret.instruction.flow_control() == FlowControl::Return)?;
+        let is_needed = !self.program.object.is_linked() && !self.may_insert_before(target);
+        let ret = is_needed
+            .then(|| self.instruction(target))?
+            .filter(|ret| ret.instruction.flow_control() == FlowControl::Return)?;
         let leads_there =
             |&jump: &InstId| self.instruction(jump).is_some_and(|jump| jump.destination == Some(target.place));
-        let is_needed = !self.may_insert_before(target) && !self.program.object.is_linked();
         let range = target.place.offset..target.place.offset + ret.instruction.len() as u32;
-        (is_needed && !jumps.is_empty() && jumps.iter().all(leads_there))
+        (!jumps.is_empty() && jumps.iter().all(leads_there))
             .then(|| [nops, &self.program.object.section(target.place.section).data[usizes(&range)]].concat())
     }
 

@@ -4,16 +4,17 @@
 //! filler follows. Even then it may be edited only on more evidence: it is exported, it calls a known function, or it stands
 //! in a row with a pointer to one.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use iced_x86::{Decoder, DecoderOptions};
 
 use super::Survey;
-use super::leftovers::filler_end;
 use super::walk::{Found, How, is_improbable};
 use crate::Reason;
-use crate::lift::decode::{INT3, falls_through, is_direct_branch, may_not_return};
+use crate::lift::decode::{INT3, falls_through, filler_end, is_direct_branch, may_not_return};
+use crate::lift::extent::FUNCTION_ALIGN;
 use crate::lift::text::mark;
 use crate::model::{Place, SectionId, SymbolKind};
 
@@ -114,7 +115,7 @@ fn trial(survey: &mut Survey, root: Place) -> Option<Trial> {
     let (section, text) = (object.section(id), survey.analysis.text(id));
     let mut decoder = Decoder::new(object.bitness, &section.data, DecoderOptions::NONE);
     let (mut seen, mut pending, mut trial) =
-        (HashSet::new(), vec![root.offset], Trial { ranges: Vec::new(), calls_function: false });
+        (HashSet::default(), vec![root.offset], Trial { ranges: Vec::new(), calls_function: false });
     while let Some(at) = pending.pop() {
         if text.has(at, mark::START | mark::ENTRY) || !seen.insert(at) {
             continue;
@@ -141,7 +142,9 @@ fn trial(survey: &mut Survey, root: Place) -> Option<Trial> {
         range.end = if seen.contains(&range.end) { range.end } else { filler_end(object, id, range.end..text.len()) };
     }
     let is_closed = |end: u32| {
-        text.has(end, mark::START | mark::NAMED) || end == text.len() || object.address(id.at(end)).is_multiple_of(16)
+        text.has(end, mark::START | mark::NAMED)
+            || end == text.len()
+            || object.address(id.at(end)).is_multiple_of(FUNCTION_ALIGN)
     };
     trial.ranges.iter().map(|range| range.end).max().is_none_or(is_closed).then_some(trial)
 }

@@ -2,82 +2,53 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions};
+use iced_x86::{Decoder, DecoderOptions};
+use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::Survey;
 use super::walk::is_improbable;
-use crate::bytes::{read_int, usizes};
-use crate::lift::decode::{INT3, is_nop};
-use crate::lift::extent::{self, Extent, Regions};
-use crate::lift::text::{Aligns, Fill, Looks, Opaque, Text, mark};
+use super::{BATCH, Survey};
+use crate::bytes::usizes;
+use crate::lift::decode::{INT3, common_filler, filler_end, is_nop};
+use crate::lift::extent::{self, Extent, FUNCTION_ALIGN, Regions};
+use crate::lift::hidden::{self, Hidden};
+use crate::lift::text::{Aligns, Fill, Looks, Opaque, Text, gap_length, mark};
 use crate::model::{Object, Role, SectionId};
+use crate::skim::skim;
 
-/// What compilers and linkers align functions to.
-const FUNCTION_ALIGN: u64 = 16;
 /// What a hot patch needs ahead of a function, for a long jump.
 const PATCH_SPACE: u32 = 6;
 /// With fewer gaps between functions than this, all may be wide by chance.
 const PATCH_SAMPLE: usize = 16;
-const BATCH: usize = 1024;
-
-/// The length of the trap or the NOP that some bytes start with, if it is one that assemblers commonly fill with.
-fn common_filler(bytes: &[u8]) -> Option<usize> {
-    let prefixes = bytes.iter().take(6).take_while(|&&byte| matches!(byte, 0x66 | 0x2e)).count();
-    let length = match bytes[prefixes..] {
-        [0x90, ..] => 1,
-        [INT3, ..] if prefixes == 0 => 1,
-        [0x0f, 0x1f, 0x00, ..] => 3,
-        [0x0f, 0x1f, 0x40, _, ..] => 4,
-        [0x0f, 0x1f, 0x44, _, _, ..] => 5,
-        [0x0f, 0x1f, 0x80, _, _, _, _, ..] => 7,
-        [0x0f, 0x1f, 0x84, _, _, _, _, _, ..] => 8,
-        _ => return None,
-    };
-    Some(prefixes + length)
-}
-
-/// Where the NOPs and traps at the start of a range end.
-pub(super) fn filler_end(object: &Object, id: SectionId, range: Range<u32>) -> u32 {
-    let mut rest = &object.section(id).data[usizes(&range)];
-    // Setting a decoder up costs more than most gaps do.
-    while let Some(length) = common_filler(rest) {
-        rest = &rest[length..];
-    }
-    if rest.is_empty() {
-        return range.end;
-    }
-    let decoder = Decoder::new(object.bitness, rest, DecoderOptions::NONE);
-    let filler = decoder.into_iter().take_while(|instruction| is_nop(instruction) || instruction.code() == Code::Int3);
-    range.end - rest.len() as u32 + filler.map(|instruction| instruction.len() as u32).sum::<u32>()
-}
 
 pub(super) fn classify(survey: &mut Survey) {
     let object = survey.object;
     end_functions(survey);
     for (id, _) in object.sections_with(Role::Code) {
-        let functions = extent::within(&survey.analysis.functions, id).iter().cloned();
-        let sized = survey.sized[id.index()].0.iter();
-        let sized =
-            sized.map(|region| Extent { entry: id.at(region.start), end: region.end, sized: true, presumed: false });
-        let mut extents: Vec<_> = functions.chain(sized).collect();
-        extents.sort_by_key(|extent| extent.entry);
+        let functions = extent::within(&survey.analysis.functions, id).iter().map(Extent::range);
         let text = &mut survey.analysis.texts[id.index()];
-        text.regions = Regions::new(extents.iter());
+        text.regions = Regions::union(functions, survey.sized[id.index()].0.iter().cloned());
         text.dispatches.sort_unstable();
         text.dispatches.dedup();
 
-        let gaps = survey.text(id).gaps();
-        let sorted: Vec<_> = gaps.into_par_iter().with_min_len(BATCH).map(|gap| sort_gap(survey, id, gap)).collect();
+        let batches: Vec<_> = batches(text).into_par_iter().map(|batch| sort_gaps(survey, id, batch)).collect();
         let text = &mut survey.analysis.texts[id.index()];
-        for (fill, opaque, hidden) in sorted {
-            text.fills.extend(fill);
-            text.opaque.extend(opaque);
-            hidden.into_iter().for_each(|target| text.mark(target, mark::NAMED));
+        let mut named = Vec::new();
+        text.fills.reserve(batches.iter().map(|batch| batch.fills.len()).sum());
+        for batch in batches {
+            text.fills.extend(batch.fills);
+            text.opaque.extend(batch.opaque);
+            named.extend(batch.named);
         }
-        let marks = &text.marks;
-        text.fills
-            .retain(|fill| marks[usizes(&fill.range)].iter().all(|marks| marks & (mark::NAMED | mark::TARGET) == 0));
+        // Fill that something may name is not dead.
+        for target in named {
+            text.mark(target, mark::NAMED);
+            let next = text.fills.partition_point(|fill| fill.range.end <= target);
+            if let Some(fill) = text.fills.get_mut(next).filter(|fill| fill.range.start <= target) {
+                fill.live = true;
+            }
+        }
+        text.fills.retain(|fill| !fill.live);
         if !object.is_elf() {
             keep_patch_space(&object.section(id).data, text);
         }
@@ -95,37 +66,81 @@ fn end_functions(survey: &mut Survey) {
     }
 }
 
-/// A gap's dead fill, the rest of it, and the places that the rest might refer to.
-fn sort_gap(survey: &Survey, id: SectionId, gap: Range<u32>) -> (Option<Fill>, Option<Opaque>, Vec<u32>) {
+/// Cuts a section up at instructions, so that no gap is cut.
+fn batches(text: &Text) -> Vec<Range<u32>> {
+    let next = |&start: &u32| {
+        let middle = (start + BATCH).min(text.len());
+        (start < text.len()).then(|| middle + gap_length(&text.marks[usizes(&(middle..text.len()))]) as u32)
+    };
+    std::iter::successors(Some(0), next).tuple_windows().map(|(start, end)| start..end).collect()
+}
+
+#[derive(Default)]
+struct Leftovers {
+    fills: Vec<Fill>,
+    opaque: Vec<Opaque>,
+    /// The places that the opaque pieces might refer to.
+    named: Vec<u32>,
+}
+
+fn sort_gaps(survey: &Survey, id: SectionId, batch: Range<u32>) -> Leftovers {
+    let mut found = Leftovers::default();
+    survey.text(id).gaps_in(batch).for_each(|gap| sort_gap(survey, id, gap, &mut found));
+    found
+}
+
+fn sort_gap(survey: &Survey, id: SectionId, gap: Range<u32>, found: &mut Leftovers) {
     let (object, text) = (survey.object, survey.text(id));
     let filled = filler_end(object, id, gap.clone());
-    let fill = dead_fill(survey, id, gap.start..filled).map(|range| Fill {
-        range,
-        modulus: 1,
-        aligns: Aligns::Unit,
-        live: false,
-    });
+    let fill = dead_fill(survey, id, gap.start..filled);
+    found.fills.extend(fill.map(|range| Fill { range, modulus: 1, aligns: Aligns::Unit, live: false }));
     if filled == gap.end {
-        return (fill, None, Vec::new());
+        return;
     }
     let rest = filled..gap.end;
-    let bytes = &object.section(id).data[usizes(&rest)];
-    let decodes = Decoder::new(object.bitness, bytes, DecoderOptions::NONE)
-        .iter()
-        .all(|found| !found.is_invalid() && !is_improbable(&found));
-    // The cases of a switch have been read with their function.
-    let is_read = decodes
-        && survey.sized[id.index()]
-            .holding(rest.start)
-            .is_some_and(|region| filler_end(object, id, region.end.min(gap.end)..gap.end) == gap.end);
-    let hidden = if is_read { Vec::new() } else { hidden_references(object, text, bytes, rest.start) };
-    (fill, Some(Opaque { range: rest, looks: if decodes { Looks::Code } else { Looks::Data } }), hidden)
+    let reading = read(object, text, id, rest.clone());
+    if reading != Reading::Cases {
+        // No one jumps into fill, but a label there may be one of data.
+        let is_apt = |Hidden { target, kind, .. }: &Hidden| {
+            text.has(*target, mark::START) || *kind == hidden::Kind::Operand && text.has(*target, mark::AFTER_STOP)
+        };
+        found.named.extend(hidden::references(object, id, rest.clone()).filter(is_apt).map(|hidden| hidden.target));
+    }
+    found.opaque.push(Opaque { range: rest, looks: if reading == Reading::Data { Looks::Data } else { Looks::Code } });
+}
+
+#[derive(PartialEq)]
+enum Reading {
+    /// Instructions from end to end, each of which has been read with its function, as the cases of a switch are.
+    Cases,
+    /// Instructions from end to end.
+    Code,
+    Data,
+}
+
+fn read(object: &Object, text: &Text, id: SectionId, Range { start: mut at, end }: Range<u32>) -> Reading {
+    let (data, mut reading) = (&object.section(id).data, Reading::Cases);
+    while at < end {
+        // Each gives the length, and whether it is filler.
+        let skimmed = skim(data, at, object.bitness).map(|skimmed| (skimmed.len, false));
+        let filler = || common_filler(&data[at as usize..]).map(|len| (len as u32, true));
+        let decoded = || {
+            let found = Decoder::new(object.bitness, &data[usizes(&(at..end))], DecoderOptions::NONE).decode();
+            (!found.is_invalid() && !is_improbable(&found)).then(|| (found.len() as u32, is_nop(&found)))
+        };
+        let Some((len, is_filler)) = skimmed.or_else(filler).or_else(decoded) else { return Reading::Data };
+        if !is_filler && !text.has(at, mark::TENTATIVE) {
+            reading = Reading::Code;
+        }
+        at += len;
+    }
+    if at == end { reading } else { Reading::Data }
 }
 
 /// The part of some filler that is there only to align what follows, and that nothing runs into.
 fn dead_fill(survey: &Survey, id: SectionId, filler: Range<u32>) -> Option<Range<u32>> {
     let (object, text) = (survey.object, survey.text(id));
-    let is_unnamed = !filler.clone().any(|at| text.has(at, mark::NAMED | mark::TARGET));
+    let is_unnamed = text.marks[usizes(&filler)].iter().all(|marks| marks & (mark::NAMED | mark::TARGET) == 0);
     if filler.is_empty() || !text.has(filler.start, mark::AFTER_STOP) || !is_unnamed {
         return None;
     }
@@ -141,28 +156,12 @@ fn dead_fill(survey: &Survey, id: SectionId, filler: Range<u32>) -> Option<Range
     let (start, end) = (object.address(id.at(filler.start)), object.address(id.at(filler.end)));
     let is_alignment = text.has(filler.end, mark::START | mark::TENTATIVE)
         && end.trailing_zeros() >= (end - start + 1).next_power_of_two().ilog2();
-    let boundary =
-        if is_alignment { filler.end } else { filler.start + (start.next_multiple_of(FUNCTION_ALIGN) - start) as u32 };
+    if is_alignment {
+        return Some(filler);
+    }
+    let boundary = filler.start + (start.next_multiple_of(FUNCTION_ALIGN) - start) as u32;
     (boundary > filler.start && boundary <= filler.end && filler_end(object, id, filler.start..boundary) == boundary)
         .then_some(filler.start..boundary)
-}
-
-/// Bytes that are not understood may hold code. These are the places that some of them would refer to if they did.
-fn hidden_references(object: &Object, text: &Text, bytes: &[u8], start: u32) -> Vec<u32> {
-    let reference = |at: usize| {
-        let (field, size, is_jump) = match bytes[at..] {
-            [0xe8 | 0xe9, _, _, _, _, ..] => (1, 4, true),
-            [0x0f, 0x80..=0x8f, _, _, _, _, ..] => (2, 4, true),
-            [0xeb | 0x70..=0x7f | 0xe0..=0xe3, _, ..] => (1, 1, true),
-            [1..=0xff, modrm, _, _, _, _, ..] if modrm & 0xc7 == 5 && object.bitness == 64 => (2, 4, false),
-            _ => return None,
-        };
-        let target = i64::from(start) + (at + field + size) as i64 + read_int(&bytes[at + field..][..size]);
-        let target = u32::try_from(target).ok().filter(|&target| target < text.len())?;
-        // No one jumps into fill, but a label there may be one of data.
-        (text.has(target, mark::START) || !is_jump && text.has(target, mark::AFTER_STOP)).then_some(target)
-    };
-    (0..bytes.len()).filter_map(reference).collect()
 }
 
 /// Windows patches a running function through the bytes ahead of it, if the linker left them for that.

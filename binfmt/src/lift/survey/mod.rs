@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::extent::{self, Extent, Regions};
+use super::extent::{self, Extent, FUNCTION_ALIGN, Regions};
 use super::text::{Text, mark};
 use super::{Analysis, Declared};
 use crate::Reason;
@@ -66,14 +66,10 @@ pub(super) fn run(object: &Object, loaded: &Loaded, declared: &Declared) -> Anal
 }
 
 fn sized_regions(declared: &Declared, id: SectionId) -> Regions {
-    let functions = extent::within(&declared.functions, id).iter().filter(|extent| extent.sized).cloned();
+    let functions = extent::within(&declared.functions, id).iter().filter(|extent| extent.sized);
     let frames =
         declared.frames_in(id, &(0..u32::MAX)).iter().filter(|frame| !frame.is_signal_frame && !frame.range.is_empty());
-    let frames =
-        frames.map(|frame| Extent { entry: frame.start(), end: frame.range.end, sized: true, presumed: false });
-    let mut extents: Vec<_> = functions.chain(frames).collect();
-    extents.sort_by_key(|extent| extent.entry);
-    Regions::new(extents.iter())
+    Regions::union(functions.map(Extent::range), frames.map(|frame| frame.range.clone()))
 }
 
 impl Survey<'_> {
@@ -142,9 +138,8 @@ impl Survey<'_> {
         let walk = |(regions, base, marks): (&[Range<u32>], u32, &mut [u8])| {
             let mut walker = Walker::new(object, id, base, marks);
             for region in regions {
-                let functions = extent::within(&declared.functions, id);
-                let functions = &functions[functions.partition_point(|extent| extent.entry.offset < region.start)..];
-                let entries = functions.iter().map(|extent| extent.entry.offset).take_while(|&at| at < region.end);
+                let functions = declared.functions.within(id.at(region.start)..id.at(region.end));
+                let entries = functions.iter().map(|extent| extent.entry.offset);
                 let frames = declared.frames_in(id, region).iter().filter(|frame| !frame.is_signal_frame);
                 let pads = frames.clone().flat_map(|frame| &frame.call_sites).map(|(_, pad)| pad.offset);
                 walker.walk_region(region.clone(), entries.chain(frames.map(|frame| frame.range.start)).chain(pads));
@@ -226,7 +221,7 @@ impl Survey<'_> {
     fn stands_apart(&self, place: Place) -> bool {
         let is_stub = self.object.section(place.section).name == ANNEX;
         let follows_code = place.offset > 0 && self.has(place.section.at(place.offset - 1), mark::START | mark::BODY);
-        self.object.address(place).is_multiple_of(16)
+        self.object.address(place).is_multiple_of(FUNCTION_ALIGN)
             && !is_stub
             && (!follows_code || self.has(place, mark::AFTER_STOP))
     }

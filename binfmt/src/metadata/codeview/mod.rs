@@ -92,7 +92,7 @@ fn pin_named(scan: &mut Scan, host: SectionId, bytes: Range<u32>) {
     let section = scan.object.section(host);
     let named =
         section.relocs[section.relocs_in(bytes)].iter().filter_map(|reloc| scan.object.symbol_of(reloc).section);
-    scan.found.rigid.extend(named.map(|section| Rigid::whole(section, Reason::DebugInfo)));
+    scan.rigid.extend(named.map(|section| Rigid::whole(section, Reason::DebugInfo)));
 }
 
 /// Steps over a relocated offset and its section's number.

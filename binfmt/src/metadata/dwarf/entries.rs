@@ -1,19 +1,21 @@
 //! The entries of `.debug_info`: their address ranges, and the lists that they lead to.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry as Slot;
 use std::ops::Range;
 
+use foldhash::{HashMap, HashSet};
 use gimli::constants::*;
-use gimli::{AttributeSpecification, AttributeValue, UnitType};
+use gimli::{Abbreviation, AttributeSpecification, AttributeValue, EntriesRaw, UnitOffset, UnitType};
 
 use super::lists::{self, Ends};
 use super::split::SplitUnit;
 use super::unit::{self, Address, Header, Tables, Unit};
 use crate::Reason;
-use crate::bytes::{Slice, read_uint, usizes};
+use crate::bytes::{Cursor, Slice, read_uint, usizes};
 use crate::error::{Result, unsupported};
 use crate::metadata::{Form, Point, Scan};
 use crate::model::{Dwarf, Object, Place, Rigid, SectionId};
+use crate::sorted::Position;
 
 /// An attribute that bears on code or on a section that may grow.
 struct Attribute {
@@ -56,6 +58,8 @@ pub(super) struct Walk<'s> {
 #[derive(Default)]
 struct Lists {
     seen: HashSet<(Place, Option<Place>)>,
+    /// Those of the unit at hand. They are read in the order of their sections, which leaves little to sort.
+    waiting: Vec<(Place, Dwarf)>,
     ends: Ends,
 }
 
@@ -76,7 +80,7 @@ impl<'s> Walk<'s> {
                 // Any address of the skeleton's table may have a length in the missing file.
                 let table = unit.addresses.into_iter().flat_map(|table| &object.section(table.section).relocs);
                 let named = table.filter_map(|reloc| object.symbol_of(reloc).section);
-                scan.found.rigid.extend(named.map(|section| Rigid::whole(section, Reason::SplitDwarf)));
+                scan.rigid.extend(named.map(|section| Rigid::whole(section, Reason::SplitDwarf)));
                 continue;
             };
             let split_info = gimli::DebugInfo::new(&object.section(split_start.section).data, gimli::LittleEndian);
@@ -89,7 +93,7 @@ impl<'s> Walk<'s> {
     }
 
     pub fn finish(self, scan: &mut Scan) {
-        scan.found.ends.extend(self.lists.ends.finish());
+        scan.ends.extend(self.lists.ends.finish());
     }
 }
 
@@ -118,6 +122,23 @@ fn matters(spec: &AttributeSpecification, version: u16) -> bool {
         || is_section_offset(spec.form(), version)
 }
 
+/// How to read the entries that have one abbreviation.
+struct Plan<'a> {
+    abbreviation: &'a Abbreviation,
+    /// How many attributes there are up to the last that matters.
+    wanted: usize,
+    /// The bytes of all the attributes, if they are always as many.
+    size: Option<usize>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(abbreviation: &'a Abbreviation, header: &Header) -> Self {
+        let specs = abbreviation.attributes();
+        let wanted = specs.iter().rposition(|spec| matters(spec, header.version())).map_or(0, |last| last + 1);
+        Self { abbreviation, wanted, size: specs.iter().map(|spec| spec.size(header)).sum() }
+    }
+}
+
 fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &Header, unit: &mut Unit) -> Result<()> {
     let start = header.offset().0 as u32;
     let length_field = start + u32::from(header.format().initial_length_size() - header.format().word_size());
@@ -127,22 +148,36 @@ fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &H
         return Ok(());
     }
     let abbreviations = unit::abbreviations(scan.object, unit.tables, info, header)?;
-    let mut entries = header.entries_raw(&abbreviations, None)?;
+    let end = start + header.length_including_self() as u32;
+    let data = &scan.object.section(info).data[..end as usize];
+    let mut cursor = Cursor::new(data, start + header.header_size() as u32)?;
+    let mut plans = HashMap::default();
     // An assembler writes `DW_AT_high_pc` as a ULEB128. Its units alone may grow, as their references are all plain.
     let mut may_grow = false;
     let mut attributes = Vec::new();
     let mut is_root = true;
-    while !entries.is_empty() {
-        let Some(abbreviation) = entries.read_abbreviation()? else { continue };
-        let specs = abbreviation.attributes();
-        if !(is_root || may_grow || specs.iter().any(|spec| matters(spec, header.version()))) {
-            entries.skip_attributes(specs)?;
+    while !cursor.is_empty() {
+        let code = cursor.uleb()?;
+        if code == 0 {
             continue;
         }
+        let plan: &Plan = match plans.entry(code) {
+            Slot::Occupied(known) => known.into_mut(),
+            Slot::Vacant(slot) => slot
+                .insert(Plan::new(abbreviations.get(code).ok_or(gimli::Error::InvalidAbbreviationCode(code))?, header)),
+        };
+        let (specs, is_whole) = (plan.abbreviation.attributes(), is_root || may_grow);
+        if let Some(size) = plan.size.filter(|_| plan.wanted == 0 && !is_whole) {
+            cursor.take(size as u64)?;
+            continue;
+        }
+        let (at, rest) = (cursor.offset() - start, Slice::new(cursor.rest(), gimli::LittleEndian));
+        let mut entries = EntriesRaw::new(rest, header.encoding(), &abbreviations, UnitOffset(at as usize));
+        let (wanted, others) = specs.split_at(if is_whole { specs.len() } else { plan.wanted });
         attributes.clear();
-        for &spec in specs {
+        for &spec in wanted {
             let at = start + entries.next_offset().0 as u32;
-            let value = entries.read_attribute(spec)?.raw_value();
+            let value = entries.read_attribute_inline(spec)?.raw_value();
             let bytes = at..start + entries.next_offset().0 as u32;
             match (spec.name(), spec.form(), value) {
                 (_, DW_FORM_indirect, _) => return Err(unsupported!("an attribute of indirect form")),
@@ -157,11 +192,17 @@ fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &H
                 _ => {}
             }
         }
+        entries.skip_attributes(others)?;
+        cursor.take(entries.next_offset().0 as u64 - u64::from(at))?;
         let mut entry = Entry { scan, lists, unit, attributes: &attributes, may_grow };
         if std::mem::take(&mut is_root) {
             entry.read_bases()?;
         }
-        entry.describe(abbreviation.tag())?;
+        entry.describe(plan.abbreviation.tag())?;
+    }
+    lists.waiting.sort_unstable_by_key(|(start, _)| start.position());
+    for (start, kind) in lists.waiting.drain(..).filter(|&(start, _)| lists.seen.insert((start, unit.base))) {
+        lists::describe(scan, &mut lists.ends, unit, kind, start)?;
     }
     Ok(())
 }
@@ -225,6 +266,9 @@ impl Entry<'_, '_, '_, '_> {
     }
 
     fn describe(&mut self, tag: DwTag) -> Result<()> {
+        if self.attributes.is_empty() {
+            return Ok(());
+        }
         let low_pc = self.low_pc()?;
         let modern = self.unit.encoding.version >= 5;
         let locations = if modern { Dwarf::Loclists } else { Dwarf::Loc };
@@ -285,9 +329,7 @@ impl Entry<'_, '_, '_, '_> {
             }
             _ => self.follow(attribute, kind)?,
         };
-        if self.lists.seen.insert((start, self.unit.base)) {
-            lists::describe(self.scan, &mut self.lists.ends, self.unit, kind, start)?;
-        }
+        self.lists.waiting.push((start, kind));
         Ok(())
     }
 }

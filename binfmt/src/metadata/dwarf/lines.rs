@@ -109,7 +109,7 @@ fn settle(
                 let place = scan.object.address_at(host.at(field));
                 let is_end = ends && point.is_some_and(|last| Some(last.place) != place);
                 if is_end {
-                    scan.found.ends.push(host.at(field));
+                    scan.ends.push(host.at(field));
                 }
                 point = place.map(if is_end { Point::end } else { Point::start });
             }

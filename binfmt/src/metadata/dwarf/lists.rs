@@ -1,7 +1,6 @@
 //! Range lists and location lists, in their three encodings: DWARF 5's, the earlier one, and GNU's for `.debug_loc.dwo`.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use gimli::constants::*;
 
 use super::unit::{Address, Unit};
@@ -93,6 +92,7 @@ impl List<'_, '_, '_> {
     }
 
     /// A number of `size` bytes, or a ULEB128.
+    #[inline(always)]
     fn number(&mut self, size: Option<u8>) -> Result<(std::ops::Range<u32>, Form, u64)> {
         let (bytes, value) =
             self.cursor.spanned(|cursor| if let Some(size) = size { cursor.uint(size) } else { cursor.uleb() })?;

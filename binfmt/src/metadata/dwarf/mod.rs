@@ -18,25 +18,28 @@ use crate::error::{Error, Result};
 use crate::model::{Dwarf, Object, Rigid, Role};
 
 pub(super) fn describe(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
-    let before = (scan.found.fields.len(), scan.found.ends.len());
-    match describe_sections(scan, split) {
+    match scan.both(describe_tables, |scan| describe_entries(scan, split)) {
         Err(Error::Unsupported(_)) => {
-            scan.found.fields.truncate(before.0);
-            scan.found.ends.truncate(before.1);
-            let named = named_code(scan.object).map(|section| Rigid::whole(section, Reason::DebugInfo));
-            scan.found.rigid.extend(named);
+            scan.rigid.extend(named_code(scan.object).map(|section| Rigid::whole(section, Reason::DebugInfo)));
             Ok(())
         }
         outcome => outcome,
     }
 }
 
-fn describe_sections(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
-    let object = scan.object;
-    let mut walk = entries::Walk::new(object, split);
-    for (id, section) in object.all_sections() {
+fn describe_entries(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
+    let mut walk = entries::Walk::new(scan.object, split);
+    for (id, section) in scan.object.sections_with(Role::Dwarf(Dwarf::Info)) {
+        walk.section(scan, id).map_err(|error| error.within(section.label()))?;
+    }
+    walk.finish(scan);
+    Ok(())
+}
+
+/// The sections that can be read without the entries that refer to them.
+fn describe_tables(scan: &mut Scan) -> Result<()> {
+    for (id, section) in scan.object.all_sections() {
         match section.role {
-            Role::Dwarf(Dwarf::Info) => walk.section(scan, id),
             Role::Dwarf(Dwarf::Line) => lines::describe(scan, id),
             Role::Dwarf(Dwarf::Aranges) => aranges::describe(scan, id),
             Role::Dwarf(Dwarf::Loclists | Dwarf::Rnglists) | Role::SplitDwarf(Dwarf::Loclists | Dwarf::Rnglists) => {
@@ -46,7 +49,6 @@ fn describe_sections(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
         }
         .map_err(|error| error.within(section.label()))?;
     }
-    walk.finish(scan);
     Ok(())
 }
 

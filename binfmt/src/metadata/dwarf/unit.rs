@@ -1,7 +1,6 @@
 //! What a compilation unit gives the entries and lists within it: its encoding, its base address and its tables.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use gimli::{Abbreviations, DebugAbbrev, DebugAbbrevOffset, DebugInfo, Encoding, LittleEndian, UnitHeader};
 
 use crate::bytes::{Cursor, Slice};

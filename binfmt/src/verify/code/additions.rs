@@ -7,7 +7,7 @@ use crate::lift::decode::is_nop;
 use crate::verify::correspondence::meets_trap;
 use crate::verify::{Verdict, require};
 
-impl Walk<'_, '_> {
+impl Walk<'_> {
     /// Behind a function: accepts the copies of its returns that its jumps now lead to, with NOPs ahead of them.
     pub(super) fn own_returns(&mut self) -> Verdict {
         let (old_end, new_end) = (i64::from(self.old.at), i64::from(self.new.at));

@@ -2,9 +2,9 @@
 
 mod additions;
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::correspondence::{Correspondence, Segment, meets_trap};
@@ -12,9 +12,10 @@ use super::{Pair, Verdict, require};
 use crate::bytes::usizes;
 use crate::layout::Patches;
 use crate::lift::Program;
-use crate::lift::decode::{falls_through, is_direct_branch, is_nop};
+use crate::lift::decode::{common_filler, falls_through, is_direct_branch, is_nop};
 use crate::lift::text::{Looks, Opaque};
 use crate::model::{Object, Place, Role, Section, SectionId};
+use crate::skim::{Kind, Skimmed, skim};
 
 /// A reference that the assembler resolved: where it stands, and what it reaches in each file.
 pub(super) struct Branch {
@@ -39,19 +40,30 @@ pub(super) fn same_bytes(old: &Section, range: Range<u32>, new: &Section, at: u3
     masked == found
 }
 
+/// The first offset from `start` on at which two runs of bytes differ. It looks no further than `limit` or a short way, so
+/// that asking again and again costs little.
+fn common_length(old: &[u8], new: &[u8], start: u32, limit: u32) -> u32 {
+    const REACH: u32 = 256;
+    let range = start as usize..(limit.min(start + REACH) as usize).min(new.len());
+    let (old, new) = (old.get(range.clone()).unwrap_or_default(), new.get(range).unwrap_or_default());
+    let words =
+        8 * old.as_chunks::<8>().0.iter().zip(new.as_chunks::<8>().0).take_while(|(old, new)| old == new).count();
+    start + (words + old[words..].iter().zip(&new[words..]).take_while(|(old, new)| old == new).count()) as u32
+}
+
 pub(super) fn compare<'p>(
     pair: &Pair<'p>,
     id: SectionId,
     patches: &Patches,
-    branches: &mut Vec<Branch>,
-) -> Verdict<Correspondence<'p>> {
+) -> Verdict<(Correspondence<'p>, Vec<Branch>)> {
     let (old, new, bitness) = (pair.old.section(id), pair.new.section(id), pair.old.bitness);
-    let mut found = Correspondence { bitness, old: &old.data, new: &new.data, segments: None, starts: HashMap::new() };
+    let mut found =
+        Correspondence { bitness, old: &old.data, new: &new.data, segments: None, starts: HashMap::default() };
     let mut insertions = patches.range(id.at(0)..=id.at(u32::MAX)).filter(|(_, patch)| patch.changes_code()).peekable();
     if old.role != Role::Code
         || insertions.peek().is_none() && old.len() == new.len() && same_bytes(old, 0..old.len(), new, 0)
     {
-        return Ok(found);
+        return Ok((found, Vec::new()));
     }
     let decoder = |section: &'p Section| Decoder::new(bitness, &section.data, DecoderOptions::NONE);
     let mut walk = Walk {
@@ -63,13 +75,21 @@ pub(super) fn compare<'p>(
         is_live: false,
         next_reloc: 0,
         segments: Vec::new(),
-        checked: branches.len(),
-        branches,
+        checked: 0,
+        branches: Vec::new(),
     };
     let text = pair.program.analysis().text(id);
     let mut pieces = text.opaque.iter().peekable();
     let mut dead_fills = text.fills.iter().filter(|fill| !fill.live && !fill.range.is_empty()).peekable();
     while walk.old.at < old.len() {
+        let events = [
+            pieces.peek().map(|piece| piece.range.start),
+            dead_fills.peek().map(|fill| fill.range.start),
+            insertions.peek().map(|(place, _)| place.offset),
+            pair.old.is_win64().then(|| text.regions.holding(walk.old.at).map_or(0, |region| region.end)),
+        ];
+        let same_run = if bitness == 64 { Walk::same_run::<64> } else { Walk::same_run::<32> };
+        same_run(&mut walk, events.into_iter().flatten().fold(old.len(), u32::min))?;
         let at = walk.old.at;
         if let Some(piece) = pieces.next_if(|piece| piece.range.start == at) {
             walk.opaque(piece)?;
@@ -101,8 +121,8 @@ pub(super) fn compare<'p>(
     walk.skip_filler(new.len());
     require!(walk.new.at == new.len(), "{}: the output has more code behind this", walk.place());
     require!(insertions.next().is_none(), "{}: an insertion lies ahead of no instruction", old.label());
-    found.segments = Some(walk.segments);
-    Ok(found)
+    found.segments = Some(walk.segments.into());
+    Ok((found, walk.branches))
 }
 
 struct Side<'p> {
@@ -132,7 +152,7 @@ impl Side<'_> {
     }
 }
 
-struct Walk<'p, 'b> {
+struct Walk<'p> {
     object: &'p Object<'p>,
     program: &'p Program<'p>,
     id: SectionId,
@@ -142,12 +162,12 @@ struct Walk<'p, 'b> {
     is_live: bool,
     next_reloc: usize,
     segments: Vec<Segment>,
-    branches: &'b mut Vec<Branch>,
+    branches: Vec<Branch>,
     /// How many of them belong to earlier functions.
     checked: usize,
 }
 
-impl Walk<'_, '_> {
+impl Walk<'_> {
     fn place(&self) -> String {
         self.object.show(self.id.at(self.old.at))
     }
@@ -164,7 +184,9 @@ impl Walk<'_, '_> {
 
     /// Fill may start with a jump over the rest, and is then skipped only if it is still as it was.
     fn dead_fill(&mut self, range: Range<u32>) {
-        if self.old.decode().is_jmp_short_or_near() {
+        if common_filler(&self.old.section.data[self.old.at as usize..]).is_none()
+            && self.old.decode().is_jmp_short_or_near()
+        {
             let earliest = self.new.at;
             self.skip_filler(self.new.section.len());
             let is_kept = same_bytes(self.old.section, range.clone(), self.new.section, self.new.at);
@@ -209,6 +231,45 @@ impl Walk<'_, '_> {
         }
         (self.old.at, self.new.at) = (self.old.at + old, self.new.at + new);
         (self.old.matched, self.new.matched) = (self.old.at, self.new.at);
+        Ok(())
+    }
+
+    /// Passes the instructions that end ahead of `limit`, for as long as they can be skimmed and have the same bytes in both
+    /// files. Only the distances of branches may differ.
+    fn same_run<const BITNESS: u32>(&mut self, limit: u32) -> Verdict {
+        let old = &self.old.section.data[self.old.at as usize..];
+        let new = self.new.section.data.get(self.new.at as usize..).unwrap_or_default();
+        let limit = limit.saturating_sub(self.old.at);
+        // From `length` to `same`, the files are known to be the same.
+        let (mut length, mut same, mut last) = (0, 0, Kind::Plain);
+        while let Some(before) = skim(old, length, BITNESS)
+            && let end = length + before.len
+            && end < limit
+        {
+            if same < end {
+                same = common_length(old, new, length, limit);
+            }
+            let (field, size) = before.relative_field();
+            if matches!(before.kind(), Kind::Plain | Kind::Return) || self.is_relocated(self.old.at + length + field) {
+                if same < end {
+                    break;
+                }
+            } else {
+                let is_alike = same >= end || same >= length + field && field + size == before.len;
+                let Some(bytes) = new.get(length as usize..).and_then(<[u8]>::first_chunk).filter(|_| is_alike) else {
+                    break;
+                };
+                let target =
+                    |start: u32, skimmed: Skimmed| i64::from((i64::from(start + end) + skimmed.distance()) as i32);
+                let (from, after) = (self.id.at(self.old.at + length), before.with_bytes(bytes));
+                self.branches.push(Branch { from, old: target(self.old.at, before), new: target(self.new.at, after) });
+            }
+            (length, last) = (end, before.kind());
+        }
+        if length > 0 {
+            self.advance(length, length, false)?;
+            self.is_live = matches!(last, Kind::Plain | Kind::Relative | Kind::Branch);
+        }
         Ok(())
     }
 

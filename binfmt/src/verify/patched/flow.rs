@@ -3,9 +3,9 @@
 //! From each way into a changed stretch, both have to meet the same instructions, NOPs and plain jumps aside, until they
 //! return or are at the same unchanged address. Each new instruction has to unwind as the old one that it leads to.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::Growth;
@@ -45,7 +45,7 @@ struct Run<'r> {
 
 pub(super) fn compare(program: &Program, new: (&Object, &[Frame]), patches: &Patches) -> Verdict<Growth> {
     let old = program.object;
-    let mut run = Run { program, old, new, patches, stretches: Vec::new(), growth: Growth::new() };
+    let mut run = Run { program, old, new, patches, stretches: Vec::new(), growth: Growth::default() };
     let mut roots = Vec::new();
     for (id, section) in old.sections_with(Role::Code) {
         let mut stretches: Vec<Range<u32>> = Vec::new();
@@ -151,7 +151,7 @@ impl Run<'_> {
         let (first, other) = (decode(self.old, start), decode(self.new.0, start));
         require!(!is_landing_mark(&first) || first == other, "{}: the landing mark has gone", self.old.show(root));
         // The last member says that no jump has been taken in the output.
-        let (mut pending, mut seen) = (vec![(start, start, true)], HashSet::new());
+        let (mut pending, mut seen) = (vec![(start, start, true)], HashSet::default());
         while let Some((old, new, is_home)) = pending.pop() {
             if old == new && !self.is_in_stretch(old) || !seen.insert((old, new)) {
                 continue;

@@ -5,11 +5,11 @@
 
 mod flow;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
-use super::facts::{self, Facts, Kind};
+use super::facts::{self, Kind};
 use super::linked::{Addresses, Linked};
-use super::{Verdict, debug, require};
+use super::{Verdict, require};
 use crate::layout::Patches;
 use crate::lift::Program;
 use crate::metadata::{self, Frame};
@@ -47,7 +47,10 @@ fn same_structure(program: &Program, new: &Object, frames: &[Frame]) -> Verdict 
     let (Some(before), Some(after)) = (&old.loaded, &new.loaded) else {
         return Err("only one of the files is linked".into());
     };
-    require!((old.format, old.bitness) == (new.format, new.bitness), "the files are of different formats");
+    require!(
+        (old.format, old.bitness, old.abi) == (new.format, new.bitness, new.abi),
+        "the files are of different formats"
+    );
     let mut outline = after.outline.iter();
     require!(before.outline.iter().all(|fact| outline.any(|other| other == fact)), "the headers differ");
     require!(
@@ -60,7 +63,7 @@ fn same_structure(program: &Program, new: &Object, frames: &[Frame]) -> Verdict 
     require!(old.sections.len() == new.sections.len() || gains_annex, "the number of sections differs");
 
     // The ends of unwind entries may grow. With those put back, the tables have to be the same.
-    let mut tables: HashMap<_, Vec<u8>> = HashMap::new();
+    let mut tables: HashMap<_, Vec<u8>> = HashMap::default();
     let mut later = frames.iter();
     for frame in program.frames() {
         let is_twin = |other: &&Frame| other.start() == frame.start() && other.record.offset == frame.record.offset;
@@ -114,24 +117,21 @@ fn same_debug_information(old: &Object, new: &Object, growth: &Growth) -> Verdic
     {
         return Ok(());
     }
-    let read = |object: &Object| {
-        let (addresses, mut facts) = (Addresses::default(), Facts::default());
-        let linked = Linked::new(object, &addresses);
-        facts.gather(|facts| debug::units(facts, &linked, &[]));
-        facts.gather(|facts| debug::aranges(facts, &linked));
-        facts
-    };
-    facts::each_pair(read(old), read(new), |kind, before, after| {
-        let grown = old.locate_code(before).and_then(|end| Some(old.address(end.section.at(*growth.get(&end)?))));
-        (
-            before == after
-                || matches!(kind, Kind::End | Kind::Position)
-                    && (grown.unwrap_or(before)
-                        ..=grown.unwrap_or(before)
-                            + u64::from(new.bytes_at(after.wrapping_sub(1)).starts_with(&[0xcc])))
-                        .contains(&after),
-            old.locate_code(before).filter(|_| kind != Kind::Value),
-        )
-    })
+    let addresses = Addresses::default();
+    facts::same_dwarf(
+        [(&Linked::new(old, &addresses), &[]), (&Linked::new(new, &addresses), &[])],
+        &|kind, before, after| {
+            if before == after {
+                return (true, old.locate_code(before).filter(|_| kind != Kind::Value));
+            }
+            let grown = old.locate_code(before).and_then(|end| Some(old.address(end.section.at(*growth.get(&end)?))));
+            let (end, has_trap) = (grown.unwrap_or(before), new.bytes_at(after.wrapping_sub(1)).starts_with(&[0xcc]));
+            let has_grown = after == end || has_trap && after == end.wrapping_add(1);
+            (
+                matches!(kind, Kind::End | Kind::Position) && has_grown,
+                old.locate_code(before).filter(|_| kind != Kind::Value),
+            )
+        },
+    )
     .map_err(|fault| fault.describe(old))
 }

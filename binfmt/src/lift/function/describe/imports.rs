@@ -1,7 +1,6 @@
 //! The symbols that a linked file takes from others, by the slot that the loader fills and by the stub that jumps through it.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use iced_x86::Register;
 use object::LittleEndian;
 use object::read::pe::{ImageNtHeaders, Import, PeFile};
@@ -30,7 +29,7 @@ fn read(bytes: &[u8]) -> Option<Imports> {
 }
 
 fn read_pe<Pe: ImageNtHeaders>(image: &PeFile<Pe>) -> Option<Imports> {
-    let (table, mut imports) = (image.import_table().ok()??, Imports::new());
+    let (table, mut imports) = (image.import_table().ok()??, Imports::default());
     let (mut libraries, word) = (table.descriptors().ok()?, size_of::<Pe::ImageThunkData>());
     // Libraries that share one list of names would multiply the work. No sound file has more slots than words.
     let mut budget = image.data().len() / word;

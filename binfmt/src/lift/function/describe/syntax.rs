@@ -1,5 +1,7 @@
 //! Instructions as text.
 
+use std::cell::RefCell;
+
 use iced_x86::{Formatter, GasFormatter, Instruction, OpKind, SymbolResolver, SymbolResult};
 
 use super::{Function, Inst};
@@ -30,17 +32,27 @@ impl SymbolResolver for Operands {
     }
 }
 
+fn formatter(operands: Option<Box<dyn SymbolResolver>>) -> GasFormatter {
+    let mut formatter = GasFormatter::with_options(operands, None);
+    let options = formatter.options_mut();
+    options.set_uppercase_hex(false);
+    options.set_rip_relative_addresses(true);
+    options.set_space_after_operand_separator(true);
+    formatter
+}
+
 impl Function<'_> {
     /// An instruction in AT&T syntax, with demangled symbols where it refers to any.
     pub fn text(&self, inst: &Inst) -> String {
-        let operands = self.operands(inst).map(|operands| Box::new(operands) as Box<dyn SymbolResolver>);
-        let mut formatter = GasFormatter::with_options(operands, None);
-        let options = formatter.options_mut();
-        options.set_uppercase_hex(false);
-        options.set_rip_relative_addresses(true);
-        options.set_space_after_operand_separator(true);
-        let mut text = String::new();
-        formatter.format(&inst.instruction, &mut text);
+        thread_local! {
+            /// Making a formatter costs more than using it.
+            static PLAIN: RefCell<GasFormatter> = RefCell::new(formatter(None));
+        }
+        let mut text = String::with_capacity(32);
+        match self.operands(inst) {
+            None => PLAIN.with_borrow_mut(|plain| plain.format(&inst.instruction, &mut text)),
+            Some(operands) => formatter(Some(Box::new(operands))).format(&inst.instruction, &mut text),
+        }
         text
     }
 
