@@ -64,7 +64,7 @@ fn text_reads_alike_however_it_was_saved() {
 #[test]
 fn text_is_read_from_any_path() {
     let scratch = samples();
-    for (file, command) in READERS.into_iter().filter(|reader| reader.0 != "names") {
+    for (file, command) in READERS {
         scratch.ok(&format!("cp {file} {ODD}"));
         assert_eq!(read(&scratch, ODD, command), read(&scratch, file, command), "{file}");
     }
