@@ -163,7 +163,7 @@ fn sarif_passes_the_schema() {
         2,
     );
     let check = "/usr/bin/python3 -m jsonschema \"${CARGO_HOME:-$HOME/.cargo}\"/registry/src/*/serde-sarif-0.8.0/src/schema.json";
-    scratch.ok(&format!("cargo info -q serde-sarif@0.8.0 >/dev/null && {check} -i log.sarif"));
+    scratch.ok(&format!("{check} -i log.sarif"));
     scratch.says(&format!("sed s/warning/alarm/ log.sarif > bad.sarif; {check} -i bad.sarif"), 1, "alarm");
 
     let run = &log["runs"][0];

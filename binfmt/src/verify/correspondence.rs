@@ -77,11 +77,16 @@ impl Correspondence<'_> {
         let (before, rest) = segments.split_at(segments.rank(at));
         match (before.last(), rest.first()) {
             (Some(last), _) if at < last.old.end => Found::Exactly((last.new.start + (at - last.old.start)).into()),
-            (last, next) => Found::InRun {
-                old: last.map_or(0, |last| last.old.end)..next.map_or(self.old.len() as u32, |next| next.old.start),
-                new: last.map_or(0, |last| last.new.end)..next.map_or(self.new.len() as u32, |next| next.new.start),
-                next,
-            },
+            (last, next) => {
+                // A deleted instruction stands ahead of any filler, and what reached it reaches the one behind that.
+                let deleted = next.filter(|next| next.new.is_empty() && !next.is_data);
+                let kept = rest.get(deleted.map_or(0, |gone| rest.partition_point(|it| it.new.end <= gone.new.end)));
+                Found::InRun {
+                    old: last.map_or(0, |last| last.old.end)..next.map_or(self.old.len() as u32, |next| next.old.start),
+                    new: last.map_or(0, |last| last.new.end)..kept.map_or(self.new.len() as u32, |kept| kept.new.start),
+                    next,
+                }
+            }
         }
     }
 

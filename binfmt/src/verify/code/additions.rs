@@ -1,6 +1,6 @@
 //! Finds the code that the output has and the input lacks.
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl};
 
 use super::{Branch, Walk};
 use crate::lift::decode::is_nop;
@@ -42,12 +42,13 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Finds a declared insertion, and tells where it starts. Filler ahead of filler cannot be told apart.
-    pub(super) fn insertion(&mut self, bytes: &[u8], next: &Instruction) -> Verdict<Option<u32>> {
+    /// Finds a declared insertion, and tells where it starts. One of filler alone cannot be told from other filler,
+    /// unless an instruction that is none `is_next`.
+    pub(super) fn insertion(&mut self, bytes: &[u8], is_next: bool) -> Verdict<Option<u32>> {
         let inserted = Decoder::new(self.object.bitness, bytes, DecoderOptions::NONE).into_iter();
         let filler = inserted.take_while(|instruction| is_nop(instruction) || instruction.code() == Code::Int3);
         let lead = filler.map(|instruction| instruction.len()).sum::<usize>() as u32;
-        if lead as usize == bytes.len() && self.old.is_filler(next) {
+        if lead as usize == bytes.len() && !is_next {
             return Ok(None);
         }
         let earliest = self.new.at;
@@ -71,7 +72,7 @@ impl Walk<'_> {
             return if added.all(|added| is_nop(&added)) {
                 Ok(())
             } else {
-                self.insertion(bytes, &Instruction::default()).map(drop)
+                self.insertion(bytes, true).map(drop)
             };
         }
         require!(

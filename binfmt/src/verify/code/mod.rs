@@ -98,20 +98,24 @@ pub(super) fn compare<'p>(
         } else {
             let instruction = walk.old.decode();
             let patch = insertions.next_if(|(place, _)| place.offset == at).map(|(_, patch)| patch);
-            if let Some(patch) = patch.filter(|patch| !patch.before.is_empty()) {
-                // Fill that was wished for may come between the start and the insertion.
-                let start = walk
-                    .insertion(&patch.before, &instruction)?
-                    .filter(|_| patch.wishes.is_empty() && patch.removed == 0);
-                found.starts.extend(start.map(|start| (at, start)));
-            }
-            if patch.is_some_and(|patch| patch.removed > 0) && !walk.old.is_filler(&instruction) {
-                walk.advance(instruction.len() as u32, 0, false)?;
-            } else {
-                walk.instruction(&instruction)?;
-            }
-            if let Some(patch) = patch.filter(|patch| !patch.after.is_empty()) {
-                walk.trailer(&patch.after)?;
+            match patch {
+                None => walk.instruction(&instruction)?,
+                Some(patch) if patch.removed > 0 && !walk.old.is_filler(&instruction) => {
+                    walk.insertion(&[&patch.before[..], &patch.after].concat(), false)?;
+                    walk.advance(instruction.len() as u32, 0, false)?;
+                }
+                Some(patch) => {
+                    if !patch.before.is_empty() {
+                        // Fill that was wished for may come between the start and the insertion.
+                        let start = walk.insertion(&patch.before, !walk.old.is_filler(&instruction))?;
+                        let start = start.filter(|_| patch.wishes.is_empty() && patch.removed == 0);
+                        found.starts.extend(start.map(|start| (at, start)));
+                    }
+                    walk.instruction(&instruction)?;
+                    if !patch.after.is_empty() {
+                        walk.trailer(&patch.after)?;
+                    }
+                }
             }
         }
         if pair.old.is_win64() && text.regions.holding(walk.old.at).is_none_or(|region| region.start == walk.old.at) {
