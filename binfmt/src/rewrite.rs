@@ -9,7 +9,7 @@ use crate::lift::text::{Looks, Opaque, Text, mark};
 use crate::lift::{Function, Program, Wish};
 use crate::loaded::Loaded;
 use crate::metadata;
-use crate::model::{Object, Place, Rigid, Role};
+use crate::model::{Object, Place, Rigid};
 use crate::patch::Patched;
 use crate::retarget::retarget;
 use crate::verify;
@@ -84,7 +84,7 @@ impl Program<'_> {
     }
 
     fn coverage(&self) -> (u64, u64) {
-        let texts = || self.object.sections_with(Role::Code).map(|(id, _)| self.analysis().text(id));
+        let texts = || self.analysis().texts.iter().map(|(_, text)| text);
         let is_case =
             |text: &Text, piece: &Opaque| text.has(piece.range.start, mark::TENTATIVE) && piece.looks == Looks::Code;
         let unknown = texts().flat_map(|text| text.opaque.iter().filter(move |piece| !is_case(text, piece)));
@@ -102,14 +102,15 @@ impl Program<'_> {
             (wish.shortfall(address(start), address(end)) > 0).then_some(Reason::NoRoom)
         };
         rewritten.account(functions, &patched.choice, |_| false, unmet);
-        if !patched.choice.patches.is_empty() {
-            let overlay = patched.overlay(self, loaded);
+        let (overlay, choice) = patched.finish(self, loaded);
+        if !choice.patches.is_empty() {
             let bytes = self.object.overwrite(loaded, &overlay)?;
             rewritten.growth = overlay.annex.len() as i64;
-            verify::edits(self, &bytes, &patched.choice.patches).map_err(Error::Unverified)?;
+            drop(overlay);
+            verify::edits(self, &bytes, &choice.patches).map_err(Error::Unverified)?;
             rewritten.bytes = Some(bytes);
         }
-        Ok(Rewritten { refused: patched.choice.refused, ..rewritten })
+        Ok(Rewritten { refused: choice.refused, ..rewritten })
     }
 
     /// The functions whose edits [`Self::rewrite`] would refuse. It makes no file.
@@ -122,7 +123,7 @@ impl Program<'_> {
 
     /// Lays out and retargets, and where either fails, makes more code rigid and starts again. A section that is wholly
     /// rigid cannot fail, so this ends. `None` if there are no edits.
-    fn settle<'s>(&'s self, functions: &[Function], dwos: &'s [Dwo]) -> Result<Option<Settled<'s>>> {
+    fn settle<'s>(&'s self, functions: &'s [Function], dwos: &'s [Dwo]) -> Result<Option<Settled<'s>>> {
         let mut edited = vec![false; self.object.sections.len()];
         for place in functions.iter().flat_map(|function| function.patches.keys()) {
             edited[place.section.index()] = true;
@@ -168,7 +169,7 @@ impl Program<'_> {
 }
 
 struct Settled<'s> {
-    choice: Choice,
+    choice: Choice<'s>,
     image: Image,
     joined: Joined<'s>,
     rewritten: Rewritten,

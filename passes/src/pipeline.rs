@@ -106,6 +106,7 @@ impl Pipeline {
             }
             function.apply(outcome.edits)?;
             trace.end(start, stage, &**pass, index, function);
+            remarks.reserve_exact(outcome.remarks.len());
             remarks.extend(outcome.remarks.into_iter().map(signed));
         }
         let is_notable = function.is_edited() || !remarks.is_empty();

@@ -60,7 +60,8 @@ pub struct Remark {
 impl Remark {
     /// A remark with an empty message.
     pub fn new(kind: RemarkKind, name: &'static str, place: Place) -> Self {
-        Self { pass: "", stage: 0, kind, name, place, arguments: Vec::new(), counts: Vec::new() }
+        // Room for the usual remark and no more: a large file has many, and they are kept to the end.
+        Self { pass: "", stage: 0, kind, name, place, arguments: Vec::with_capacity(5), counts: Vec::with_capacity(2) }
     }
 
     /// A remark on an edit, with a message of plain words.

@@ -11,6 +11,7 @@ mod place;
 mod rigid;
 mod wishes;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::Reason;
@@ -22,32 +23,45 @@ pub(crate) use filler::dead_filler;
 use place::Placement;
 pub(crate) use rigid::RigidRanges;
 
-pub(crate) type Patches = BTreeMap<Place, Patch>;
+pub(crate) type Patches<'f> = BTreeMap<Place, Cow<'f, Patch>>;
 
 /// The edits that are taken, and those that are not.
 #[derive(Default)]
-pub(crate) struct Choice {
-    pub patches: Patches,
+pub(crate) struct Choice<'f> {
+    pub patches: Patches<'f>,
     /// Positions in the list of functions.
     pub refused: Vec<(usize, Reason)>,
 }
 
-impl Choice {
+impl<'f> Choice<'f> {
     /// Takes the edits of each function in which `obstacle` finds none.
-    pub fn new(functions: &[Function], obstacle: impl Fn(Place, &Patch) -> Option<Reason>) -> Self {
+    pub fn new(functions: &'f [Function], obstacle: impl Fn(Place, &Patch) -> Option<Reason>) -> Self {
         let mut choice = Self::default();
         for (index, function) in functions.iter().enumerate().filter(|(_, function)| function.is_edited()) {
-            let merge = |(&place, patch): (&Place, &Patch)| match (
-                patch.changes_code().then(|| obstacle(place, patch)).flatten(),
-                choice.patches.get(&place),
-            ) {
-                (Some(reason), _) => Err(reason),
-                (None, None) => Ok((place, patch.clone())),
-                (None, Some(other)) => Ok((place, other.merged(patch).ok_or(Reason::SharedCode)?)),
+            let objection = |place: Place, patch: &Patch| {
+                let clashes = || choice.patches.get(&place).is_some_and(|other| !other.agrees_with(patch));
+                patch
+                    .changes_code()
+                    .then(|| obstacle(place, patch))
+                    .flatten()
+                    .or_else(|| clashes().then_some(Reason::SharedCode))
             };
-            match function.patches.iter().map(merge).collect::<Result<Vec<_>, _>>() {
-                Ok(patches) => choice.patches.extend(patches),
-                Err(reason) => choice.refused.push((index, reason)),
+            if let Some(reason) = function.patches.iter().find_map(|(&place, patch)| objection(place, patch)) {
+                choice.refused.push((index, reason));
+                continue;
+            }
+            for (&place, patch) in &function.patches {
+                choice
+                    .patches
+                    .entry(place)
+                    .and_modify(|shared| shared.to_mut().absorb(patch))
+                    .or_insert(Cow::Borrowed(patch));
+            }
+        }
+        for patch in choice.patches.values_mut() {
+            if let Cow::Owned(Patch { delay: Some(delay), .. }) = patch {
+                delay.from.sort_unstable();
+                delay.from.dedup();
             }
         }
         choice
@@ -68,7 +82,7 @@ pub(crate) fn breaks_sequence(program: &Program, place: Place, patch: &Patch) ->
 }
 
 /// Chooses the edits that keep clear of the rigid ranges.
-pub(crate) fn choose(program: &Program, functions: &[Function], rigid: &RigidRanges) -> Choice {
+pub(crate) fn choose<'f>(program: &Program, functions: &'f [Function], rigid: &RigidRanges) -> Choice<'f> {
     Choice::new(functions, |place, patch| {
         let (data, text) = (&program.object.section(place.section).data, program.analysis().text(place.section));
         let own_return = || match own_returns::site(data, text, place.offset) {
@@ -93,7 +107,7 @@ impl<'f> Layout<'f> {
     /// On failure, the ranges that must be rigid too.
     pub fn solve(program: &Program, patches: &'f Patches, rigid: &RigidRanges) -> Result<Self, Vec<Rigid>> {
         let (mut placements, mut conflicts) = (Vec::new(), Vec::new());
-        let patches: Vec<_> = patches.iter().map(|(&place, patch)| (place, patch)).collect();
+        let patches: Vec<_> = patches.iter().map(|(&place, patch)| (place, &**patch)).collect();
         for patches in patches.chunk_by(|one, next| one.0.section == next.0.section) {
             let id = patches[0].0.section;
             match Placement::solve(program, id, patches, rigid) {

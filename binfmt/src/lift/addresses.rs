@@ -63,7 +63,7 @@ pub(super) fn constrain(lifter: &mut Lifter, uses: &[Use]) {
     doubtful.sort_by_key(|(section, range): &(SectionId, Range<u32>)| (*section, range.start, range.end));
     doubtful.dedup();
     for (id, range) in doubtful {
-        let links = &lifter.found.texts[id.index()].links;
+        let links = &lifter.found.texts[id].links;
         let within = links[links.partition_point(|link| link.end() <= range.start)..]
             .iter()
             .take_while(|link| link.at < range.end);
@@ -206,7 +206,7 @@ fn pin_blind_dispatches(lifter: &mut Lifter, id: SectionId) {
         let has_label = labels
             .get(labels.partition_point(|&label| label < places.start))
             .is_some_and(|label| places.contains(label));
-        let has_table = has_label || lifter.found.tables.range(places).next().is_some();
+        let has_table = has_label || lifter.found.tables_of(places).next().is_some();
         if hides_code || !has_table && has_computed_jump(lifter, id, region) {
             blind.push(Rigid { section: id, range: region.clone(), reason: Reason::AddressArithmetic });
         }

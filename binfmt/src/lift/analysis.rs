@@ -1,24 +1,27 @@
 //! The whole-object analysis that must precede any edit: which bytes are code, what refers to what, and what is rigid.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use foldhash::HashMap;
+
 use super::extent::{self, Extent, Regions};
-use super::text::{Text, mark};
+use super::text::{Text, Texts, mark};
 use super::{Declared, addresses, gaps, pointers, sweep, tables, trace};
 use crate::Reason;
-use crate::model::{Object, Place, RelocKind, Rigid, Role, Section, SectionId};
+use crate::model::{Object, Place, RelocKind, Rigid, Role, SectionId};
 
 #[derive(Default)]
 pub(crate) struct Analysis {
-    /// By section. Empty for all but code.
-    pub texts: Vec<Text>,
+    pub texts: Texts,
     /// By section and relocation: the distance from the field to the point that it is relative to. Empty means zeros.
     biases: Vec<Vec<i64>>,
     pub rigid: Vec<Rigid>,
     pub functions: Vec<Extent>,
-    /// The targets of each jump whose table is known.
-    pub tables: BTreeMap<Place, Vec<Place>>,
+    /// The jumps whose tables are known, each with the start of one. Many jumps may share a table, as in an interpreter.
+    pub jumps: BTreeSet<(Place, Place)>,
+    /// The targets of each of those tables.
+    pub tables: HashMap<Place, Vec<Place>>,
     /// The instructions within functions that pointers name, and no known table holds. Sorted.
     pub labels: Vec<Place>,
 }
@@ -29,18 +32,19 @@ impl Analysis {
     }
 
     pub fn text(&self, section: SectionId) -> &Text {
-        &self.texts[section.index()]
+        &self.texts[section]
+    }
+
+    /// The starts of the tables that the jumps in a range go through.
+    pub fn tables_of(&self, jumps: Range<Place>) -> impl Iterator<Item = Place> {
+        let first = SectionId(0).at(0);
+        self.jumps.range((jumps.start, first)..(jumps.end, first)).map(|&(_, table)| table)
     }
 
     /// What an analysis starts from.
     pub(super) fn blank(object: &Object, declared: &Declared) -> Self {
-        let size = |section: &Section| if section.role == Role::Code { section.data.len() + 1 } else { 0 };
         Self {
-            texts: object
-                .sections
-                .iter()
-                .map(|section| Text { marks: vec![0; size(section)], ..Text::default() })
-                .collect(),
+            texts: Texts::new(object),
             biases: vec![Vec::new(); object.sections.len()],
             functions: declared.functions.to_vec(),
             rigid: object.rigid.iter().cloned().chain(crate::obstacle::copied_code(object)).collect(),
@@ -112,7 +116,7 @@ impl<'o> Lifter<'o> {
     }
 
     pub fn text_mut(&mut self, section: SectionId) -> &mut Text {
-        &mut self.found.texts[section.index()]
+        &mut self.found.texts[section]
     }
 
     pub fn has(&self, place: Place, marks: u8) -> bool {
@@ -153,7 +157,7 @@ impl<'o> Lifter<'o> {
     pub fn settle(&mut self) {
         extent::settle(self.object, &mut self.found.functions);
         for id in self.code_sections() {
-            let text = &mut self.found.texts[id.index()];
+            let text = &mut self.found.texts[id];
             text.regions = Regions::new(extent::within(&self.found.functions, id).iter());
             text.dispatches.sort_unstable();
             text.dispatches.dedup();

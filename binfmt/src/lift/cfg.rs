@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::function::{Function, Inst, InstId};
 
+/// Each jump of a threaded interpreter leads to every block, so its edges grow as the square of its size.
+const TABLE_EDGE_LIMIT: usize = 1 << 20;
+
 /// A block's position in [`Cfg::blocks`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockId(u32);
@@ -51,6 +54,8 @@ impl Block {
 }
 
 /// The blocks that control can reach from a function's entry, in the order of the code.
+///
+/// Once a function's jumps through tables have a million edges between them, further ones get none, like jumps to unknown places.
 #[derive(Debug)]
 pub struct Cfg {
     blocks: Vec<Block>,
@@ -90,14 +95,18 @@ impl Cfg {
 
     pub(super) fn build(function: &Function) -> Self {
         // The object's analysis has marked every target, so a block can be cut when it is first walked.
-        let mut found = BTreeMap::new();
+        let (mut found, mut table_edges) = (BTreeMap::new(), 0);
         let mut pending = BTreeSet::from([function.entry()]);
         while let Some(start) = pending.pop_first() {
             let mut instructions = Vec::new();
             let (mut next, mut targets, mut pad) = (Some(start), Vec::new(), None);
             while let Some(inst) = next.and_then(|id| function.instruction(id)) {
                 instructions.push(inst);
-                (next, targets, pad) = (function.next(&inst), function.targets(&inst), function.landing_pad(&inst));
+                let is_indirect = inst.decoded().is_jmp_near_indirect();
+                targets =
+                    if is_indirect && table_edges >= TABLE_EDGE_LIMIT { Vec::new() } else { function.targets(&inst) };
+                table_edges += if is_indirect { targets.len() } else { 0 };
+                (next, pad) = (function.next(&inst), function.landing_pad(&inst));
                 if function.ends_block(&inst) || next.is_some_and(|next| function.is_entered(next)) {
                     break;
                 }

@@ -19,8 +19,9 @@ fn takes_frame_down(instruction: &Instruction) -> bool {
 impl Program<'_> {
     /// Whether the instruction at `place` is part of an epilog that has already begun.
     pub(crate) fn is_within_epilog(&self, place: Place) -> bool {
-        let framed_from = || self.frame_holding(place).and_then(|frame| frame.framed_from);
-        if !self.object.is_win64() || framed_from().is_none_or(|from| place.offset < from) {
+        let framed_from =
+            || self.frame_holding(place).and_then(|frame| Some(frame.start().plus(frame.framed_from?.into())));
+        if !self.object.is_win64() || framed_from().is_none_or(|from| place < from) {
             return false;
         }
         let mut reader = Reader::new(self.object, place.section);

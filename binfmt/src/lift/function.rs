@@ -38,6 +38,10 @@ enum Part {
     OwnReturn,
 }
 
+impl Part {
+    const ALL: [Self; 3] = [Self::Main, Self::After, Self::OwnReturn];
+}
+
 impl InstId {
     /// The instruction of the input that this is, or that this was inserted ahead of.
     pub fn place(self) -> Place {
@@ -85,8 +89,9 @@ impl Inst {
 pub struct Function<'p> {
     program: &'p Program<'p>,
     extent: &'p Extent,
-    pub(crate) patches: BTreeMap<Place, Patch>,
-    cfg: OnceLock<Cfg>,
+    /// Boxed, as most maps have one entry and a node has room for eleven.
+    pub(crate) patches: BTreeMap<Place, Box<Patch>>,
+    cfg: OnceLock<Box<Cfg>>,
 }
 
 impl<'p> Function<'p> {
@@ -251,11 +256,15 @@ impl<'p> Function<'p> {
             return inst.destination.filter(|_| is_jump).and_then(|target| self.within(target)).into_iter().collect();
         }
         let analysis = self.program.analysis();
-        let places = analysis.tables.get(&place).map(Vec::as_slice).unwrap_or_else(|| {
+        let mut places: Vec<_> =
+            analysis.tables_of(place..place.plus(1)).flat_map(|table| &analysis.tables[&table]).copied().collect();
+        places.sort_unstable();
+        places.dedup();
+        if places.is_empty() {
             let region = analysis.text(place.section).region_around(place.offset);
             let rank = |offset| analysis.labels.partition_point(|&label| label < place.section.at(offset));
-            &analysis.labels[rank(region.start)..rank(region.end)]
-        });
+            places.extend(&analysis.labels[rank(region.start)..rank(region.end)]);
+        }
         places.iter().filter_map(|&target| self.within(target)).collect()
     }
 
@@ -290,6 +299,6 @@ impl<'p> Function<'p> {
 
     /// Its basic blocks. They are built on the first call, which analyses the whole object.
     pub fn cfg(&self) -> &Cfg {
-        self.cfg.get_or_init(|| Cfg::build(self))
+        self.cfg.get_or_init(|| Box::new(Cfg::build(self)))
     }
 }

@@ -104,9 +104,10 @@ impl Function<'_> {
         while let Some(id) = pending.pop_last() {
             let block = cfg.block(id);
             let Some(last) = block.instructions().last() else { continue };
-            let ways = self.next(last).into_iter().chain(self.targets(last));
+            let ways = || self.next(last).into_iter().chain(self.targets(last));
             let wanted = 1 + usize::from(last.decoded().flow_control() == FlowControl::ConditionalBranch);
-            let leaves = ways.filter(|&way| cfg.locate(way).is_some()).count() < wanted;
+            let leaves =
+                block.successors().is_empty() || ways().filter(|&way| cfg.locate(way).is_some()).count() < wanted;
             let start = if leaves { Live::ALL } else { Live::default() };
             let mut live = block.exits().fold(start, |live, next| live.union(at_start[next.index()]));
             for inst in block.instructions().iter().rev() {

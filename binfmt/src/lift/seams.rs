@@ -53,7 +53,8 @@ impl Program<'_> {
     /// Whether fill may go ahead of the instruction at `place`. It never does within a Win64 prolog, or between an entry and
     /// what lies ahead of it.
     pub(crate) fn may_fill_before(&self, place: Place) -> bool {
-        let is_in_prolog = self.frame_holding(place).is_some_and(|frame| place.offset < frame.prolog_end);
+        let is_in_prolog =
+            self.frame_holding(place).is_some_and(|frame| place < frame.start().plus(frame.prolog_size.into()));
         let is_entry = self.analysis().text(place.section).has(place.offset, mark::ENTRY);
         !(is_in_prolog || self.is_joined(place) || is_entry && self.is_hot_patchable())
     }

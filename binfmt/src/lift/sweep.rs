@@ -154,7 +154,7 @@ fn skim_on<const BITNESS: u32>(
     let (data, mut index) = (&section.data[..], section.relocs.rank(at));
     let limit = if covered.is_empty() { lifter.sized[id.index()].around(at, section.len()).end } else { covered.end };
     let field_of = |index: usize| section.relocs.get(index).map_or(u32::MAX, |reloc| reloc.offset);
-    let (mut relocated, mut text) = (field_of(index), &mut lifter.found.texts[id.index()]);
+    let (mut relocated, mut text) = (field_of(index), &mut lifter.found.texts[id]);
     while let Some(skimmed) = skim(data, at, BITNESS)
         && let end = at + skimmed.len
         && end < limit
@@ -185,7 +185,7 @@ fn skim_on<const BITNESS: u32>(
                 }
                 lifter.set_bias(id, index, (end - relocated).into());
                 index += 1;
-                (relocated, text) = (field_of(index), &mut lifter.found.texts[id.index()]);
+                (relocated, text) = (field_of(index), &mut lifter.found.texts[id]);
             }
             _ => break,
         }
@@ -325,7 +325,7 @@ fn is_mention(lifter: &Lifter, reader: &mut Reader, step: &Step) -> bool {
 /// Whether all that control would reach from `root` decodes and fits the code that is already known.
 pub(super) fn is_plausible(lifter: &mut Lifter, root: Place) -> bool {
     let mut reader = Reader::new(lifter.object, root.section);
-    let text = &lifter.found.texts[root.section.index()];
+    let text = &lifter.found.texts[root.section];
     let mut seen = HashSet::default();
     let mut pending = vec![root.offset];
     while let Some(at) = pending.pop() {

@@ -75,14 +75,14 @@ pub(super) fn resolve(lifter: &mut Lifter, uses: &[Use]) {
         let Some(&jump) = text.dispatches_in(&(used.by.offset..text.region_around(used.by.offset).end)).first() else {
             continue;
         };
-        let mut targets = entries(lifter, &anchors, start);
-        targets.retain(|&target| lifter.has(target, mark::START) && !lifter.has(target, mark::ENTRY));
-        if !targets.is_empty() {
+        if !lifter.found.tables.contains_key(&start) {
+            let mut targets = entries(lifter, &anchors, start);
+            targets.retain(|&target| lifter.has(target, mark::START) && !lifter.has(target, mark::ENTRY));
             tabled.extend(targets.iter().copied());
-            let known = lifter.found.tables.entry(used.by.section.at(jump)).or_default();
-            known.extend(targets);
-            known.sort_unstable();
-            known.dedup();
+            lifter.found.tables.insert(start, targets);
+        }
+        if !lifter.found.tables[&start].is_empty() {
+            lifter.found.jumps.insert((used.by.section.at(jump), start));
         }
     }
     let labels = &mut lifter.found.labels;

@@ -1,9 +1,10 @@
 //! What lifting learns about one code section.
 
-use std::ops::Range;
+use std::ops::{Index, IndexMut, Range};
 
 use super::extent::Regions;
 use crate::bytes::read_uint;
+use crate::model::{Object, Role, SectionId};
 
 /// Facts about one byte.
 pub(crate) mod mark {
@@ -209,5 +210,45 @@ impl Text {
             at = start + gap_length(&marks[start..]);
             (start < at).then_some(start as u32..at as u32)
         })
+    }
+}
+
+/// The text of each code section. Any other section has an empty one, which they share: most sections of an object are no code.
+#[derive(Default)]
+pub(crate) struct Texts {
+    /// By section, the position in `texts`.
+    positions: Vec<u32>,
+    texts: Vec<Text>,
+}
+
+impl Texts {
+    pub fn new(object: &Object) -> Self {
+        let mut texts = Vec::with_capacity(1 + object.sections_with(Role::Code).count());
+        texts.push(Text::default());
+        let mut positions = vec![0; object.sections.len()];
+        for (id, section) in object.sections_with(Role::Code) {
+            positions[id.index()] = texts.len() as u32;
+            texts.push(Text { marks: vec![0; section.data.len() + 1], ..Text::default() });
+        }
+        Self { positions, texts }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SectionId, &Text)> {
+        let code = (0..).map(SectionId).zip(&self.positions).filter(|&(_, &position)| position > 0);
+        code.map(|(id, &position)| (id, &self.texts[position as usize]))
+    }
+}
+
+impl Index<SectionId> for Texts {
+    type Output = Text;
+
+    fn index(&self, section: SectionId) -> &Text {
+        &self.texts[self.positions[section.index()] as usize]
+    }
+}
+
+impl IndexMut<SectionId> for Texts {
+    fn index_mut(&mut self, section: SectionId) -> &mut Text {
+        &mut self.texts[self.positions[section.index()] as usize]
     }
 }

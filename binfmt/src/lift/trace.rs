@@ -181,6 +181,7 @@ impl Tracer<'_, '_> {
     /// `seen` is only lent for its memory.
     fn follow(&mut self, seen: &mut HashMap<(u32, Register), Address>) {
         seen.clear();
+        seen.shrink_to(1 << 10);
         let mut budget = STEP_LIMIT;
         while let Some(mut holder) = self.pending.pop() {
             budget -= self.pass_bystanders(&mut holder, budget - 1);

@@ -214,8 +214,8 @@ pub(super) fn frames(object: &Object) -> Result<Vec<Frame>> {
                 is_signal_frame: cie.is_signal_frame,
                 has_all_landing_pads: table.is_some(),
                 has_handler: lsda.is_some() || cie.is_signal_frame,
-                call_sites: table.map_or_else(Vec::new, |table| table.call_sites(start)),
-                ..Frame::new(start, start.plus(length).offset, record, (host.at(length_field.start), cie.address_size))
+                call_sites: table.map_or_else(Vec::new, |table| table.call_sites(start)).into(),
+                ..Frame::new(start, start.plus(length).offset, record, (length_field.start, cie.address_size))
             });
         }
         Ok(())

@@ -133,7 +133,7 @@ pub(super) fn describe(scan: &mut Scan, at: Place, function: Place, end: u32) ->
     }
     let from = Point::start(host.at(table.length_field.end));
     let to = from.range_end((table.actions - from.place.offset).into());
-    scan.record(host, Field { bytes: table.length_field.clone(), form: Form::Uleb, from, to });
+    scan.record(host, Field::new(table.length_field.clone(), Form::Uleb, from, to));
 
     // Zeros keep the type table aligned, or else the next function's table.
     let data = &object.section(host).data;

@@ -37,17 +37,18 @@ pub(crate) struct Frame {
     pub has_handler: bool,
     /// `call_sites` holds every place at which that handler resumes.
     pub has_all_landing_pads: bool,
-    /// Where its entry stands, and the field that grows with it and that field's size.
+    /// Where its entry stands. The field that grows with it has an offset in the same section, and a size.
     pub record: Place,
-    pub end_field: (Place, u8),
+    end_offset: u32,
+    end_size: u8,
     /// It is a later range of some function.
     pub continues: bool,
-    /// On Win64, the offset from which on a frame stands, so that an epilog has to be recognisable.
-    pub framed_from: Option<u32>,
-    /// On Win64, where the prolog ends. Elsewhere zero.
-    pub prolog_end: u32,
+    /// On Win64, how far from its start a frame stands, so that an epilog has to be recognisable from there on.
+    pub framed_from: Option<u8>,
+    /// On Win64, the size of the prolog. Elsewhere zero.
+    pub prolog_size: u8,
     /// The calls that unwind to a landing pad.
-    pub call_sites: Vec<(Range<u32>, Place)>,
+    pub call_sites: Box<[(Range<u32>, Place)]>,
 }
 
 impl Position for Frame {
@@ -65,7 +66,11 @@ impl Frame {
         self.section.at(self.range.start)
     }
 
-    fn new(start: Place, end: u32, record: Place, end_field: (Place, u8)) -> Self {
+    pub fn end_field(&self) -> (Place, u8) {
+        (self.record.section.at(self.end_offset), self.end_size)
+    }
+
+    fn new(start: Place, end: u32, record: Place, (end_offset, end_size): (u32, u8)) -> Self {
         Self {
             section: start.section,
             range: start.offset..end,
@@ -74,11 +79,12 @@ impl Frame {
             has_handler: false,
             has_all_landing_pads: false,
             record,
-            end_field,
+            end_offset,
+            end_size,
             continues: false,
             framed_from: None,
-            prolog_end: 0,
-            call_sites: Vec::new(),
+            prolog_size: 0,
+            call_sites: Box::default(),
         }
     }
 }
@@ -133,9 +139,9 @@ pub(crate) enum Form {
     Fh4,
     /// An operand of a CodeView annotation.
     Annotation,
-    /// Whole annotations that start a row, with this change of line.
+    /// Whole annotations that start a row, with this change of line, in little-endian bytes.
     AnnotationStep {
-        line: u32,
+        line: [u8; 4],
     },
     /// No distance, but zeros that keep what follows at its offset modulo this.
     Padding(u8),
@@ -146,17 +152,37 @@ pub(crate) enum Form {
 pub(crate) struct Field {
     pub bytes: Range<u32>,
     pub form: Form,
-    pub from: Point,
-    pub to: Point,
+    /// The points, packed: there is a field for every few bytes of debug information.
+    section: SectionId,
+    offsets: [u32; 2],
+    sides: [Side; 2],
 }
 
 impl Field {
+    fn new(bytes: Range<u32>, form: Form, from: Point, to: Point) -> Self {
+        Self {
+            bytes,
+            form,
+            section: from.place.section,
+            offsets: [from.place.offset, to.place.offset],
+            sides: [from.side, to.side],
+        }
+    }
+
+    pub fn from(&self) -> Point {
+        Point { place: self.section.at(self.offsets[0]), side: self.sides[0] }
+    }
+
+    pub fn to(&self) -> Point {
+        Point { place: self.section.at(self.offsets[1]), side: self.sides[1] }
+    }
+
     /// What must keep its size if this field cannot change.
     pub fn pin(&self, reason: Reason) -> Rigid {
-        let (from, to) = (self.from.place.offset, self.to.place.offset);
+        let [from, to] = self.offsets;
         Rigid {
-            section: self.from.place.section,
-            range: from.min(to)..from.max(to) + u32::from(self.to.side == Side::Start),
+            section: self.section,
+            range: from.min(to)..from.max(to) + u32::from(self.to().side == Side::Start),
             reason,
         }
     }

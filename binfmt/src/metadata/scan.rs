@@ -74,7 +74,7 @@ impl<'s, 'a> Scan<'s, 'a> {
 
     #[inline]
     pub(super) fn record(&mut self, host: SectionId, field: Field) {
-        if matches!(self.scope, Scope::Places(is_wanted) if !is_wanted(field.to.place) && !is_wanted(field.from.place))
+        if matches!(self.scope, Scope::Places(is_wanted) if !is_wanted(field.to().place) && !is_wanted(field.from().place))
         {
             return;
         }
@@ -96,14 +96,14 @@ impl<'s, 'a> Scan<'s, 'a> {
     #[inline]
     pub(super) fn shared_length(&mut self, host: SectionId, bytes: Range<u32>, form: Form, from: Point, to: Point) {
         if from != to {
-            self.record(host, Field { bytes, form, from, to });
+            self.record(host, Field::new(bytes, form, from, to));
         }
     }
 
     /// Records a distance within a section of metadata.
     pub(super) fn distance(&mut self, host: SectionId, bytes: Range<u32>, form: Form, from: Place, to: u32) {
         let (from, to) = (Point::start(from), Point::start(from.section.at(to)));
-        self.record(host, Field { bytes, form, from, to });
+        self.record(host, Field::new(bytes, form, from, to));
     }
 
     /// Records the length of what stands between the field and `end`.

@@ -132,10 +132,10 @@ impl Entry {
             has_handler: info.is_none_or(|info| info.handler.is_some())
                 || self.ancestors(object).any(|info| info.handler.is_some()),
             continues,
-            framed_from: first_step.map(|step| self.start.offset + u32::from(step)),
-            prolog_end: self.start.offset + info.map_or(0, |info| info.prolog_size.into()),
-            call_sites: call_sites.transpose()?.unwrap_or_default(),
-            ..Frame::new(self.start, self.end, self.field, (self.field.plus(4), 4))
+            framed_from: first_step,
+            prolog_size: info.map_or(0, |info| info.prolog_size),
+            call_sites: call_sites.transpose()?.unwrap_or_default().into(),
+            ..Frame::new(self.start, self.end, self.field, (self.field.offset + 4, 4))
         })
     }
 }

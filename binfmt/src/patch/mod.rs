@@ -22,13 +22,13 @@ use plan::Planner;
 
 /// The edits of a linked file, placed.
 pub(crate) struct Patched<'p> {
-    pub choice: Choice,
+    pub choice: Choice<'p>,
     planner: Planner<'p>,
     debug: Description,
 }
 
 impl<'p> Patched<'p> {
-    pub fn plan(program: &'p Program, loaded: &'p Loaded, functions: &[Function]) -> Result<Self> {
+    pub fn plan(program: &'p Program, loaded: &'p Loaded, functions: &'p [Function]) -> Result<Self> {
         let (object, analysis) = (program.object, program.analysis());
         let rigid = RigidRanges::exact(&analysis.rigid);
         let mut choice = Choice::new(functions, |place, patch| {
@@ -56,7 +56,7 @@ impl<'p> Patched<'p> {
             functions[index]
                 .patches
                 .keys()
-                .map(|place| (*place, &choice.patches[place]))
+                .map(|place| (*place, &*choice.patches[place]))
                 .filter(|(_, patch)| patch.changes_code())
         };
         waiting.retain(|&index| planner.place(sites(index), false).is_err());
@@ -72,9 +72,10 @@ impl<'p> Patched<'p> {
         self.planner.room.jumps_to_stubs()
     }
 
-    pub fn overlay(&self, program: &Program, loaded: &Loaded) -> Overlay {
+    /// What to write, and the edits that it makes.
+    pub fn finish(self, program: &Program, loaded: &Loaded) -> (Overlay, Choice<'p>) {
         let mut overlay = self.planner.room.emit();
         ranges::extend(program, loaded, &self.planner.room, &self.debug, &mut overlay);
-        overlay
+        (overlay, self.choice)
     }
 }

@@ -114,7 +114,7 @@ impl<'p> Planner<'p> {
     pub fn keep_rows(&mut self, debug: &Description) {
         let is_lines = |host: SectionId| self.program.object.section(host).role == Role::Dwarf(Dwarf::Line);
         let lines = debug.fields.iter().filter(|(host, _)| is_lines(*host)).flat_map(|(_, fields)| fields);
-        self.rows = lines.filter(|field| field.to.side == Side::Start).map(|field| field.to.place).collect();
+        self.rows = lines.filter(|field| field.to().side == Side::Start).map(|field| field.to().place).collect();
         self.rows.sort_unstable();
     }
 

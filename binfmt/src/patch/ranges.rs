@@ -22,7 +22,7 @@ pub(super) fn extend(program: &Program, loaded: &Loaded, room: &Room, debug: &De
     let mut growth = HashMap::default();
     for (old, end, covered) in room.growth() {
         for frame in program.frames_holding(old.section.at(old.offset - 1)).map(|index| &program.frames()[index]) {
-            let (field, size) = frame.end_field;
+            let (field, size) = frame.end_field();
             add(object, overlay, object.locate_in_file(field), size, covered.saturating_sub(frame.range.end));
         }
         growth.extend((end > old.offset).then_some((old, end - old.offset)));
@@ -42,8 +42,8 @@ pub(super) fn extend(program: &Program, loaded: &Loaded, room: &Room, debug: &De
         growth.get(&point.place).filter(|_| point.side == Side::End).map_or(0, |&amount| i64::from(amount))
     };
     for (host, fields) in &debug.fields {
-        for field in fields.iter().filter(|field| grown(field.to) != grown(field.from)) {
-            let (mut bytes, change) = (Vec::new(), grown(field.to) - grown(field.from));
+        for field in fields.iter().filter(|field| grown(field.to()) != grown(field.from())) {
+            let (mut bytes, change) = (Vec::new(), grown(field.to()) - grown(field.from()));
             let outcome =
                 fields::write(&mut bytes, &object.section(*host).data, field, change, field.bytes.len() as u32);
             // A number with no room to grow stays. It then covers less than it might, and nothing that it should not.

@@ -88,7 +88,7 @@ impl<'p> Room<'p> {
                 .filter(move |fill| rigid.overlapping(id, &fill.range).is_none());
             fills.map(move |fill| Hole { start: id.at(fill.range.start), free: fill.range.start, end: fill.range.end })
         });
-        let mut all = Vec::with_capacity(program.analysis().texts.iter().map(|text| text.fills.len()).sum());
+        let mut all = Vec::with_capacity(program.analysis().texts.iter().map(|(_, text)| text.fills.len()).sum());
         holes.for_each(|hole| all.push(hole));
         Self {
             program,

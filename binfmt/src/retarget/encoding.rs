@@ -66,13 +66,13 @@ pub(crate) fn encode(out: &mut Vec<u8>, form: Form, old: &[u8], distance: u64, c
             out.extend(&((distance << shift) | ((1 << (size - 1)) - 1)).to_le_bytes()[..size as usize]);
         }
         Form::Annotation => push_annotation(out, distance)?,
-        Form::AnnotationStep { line: line @ ..8 } if distance < 16 => {
-            out.extend([STEP_AND_LINE, (line << 4) as u8 | distance as u8]);
+        Form::AnnotationStep { line: [line @ ..8, 0, 0, 0] } if distance < 16 => {
+            out.extend([STEP_AND_LINE, line << 4 | distance as u8]);
         }
         Form::AnnotationStep { line } => {
-            if line != 0 {
+            if line != [0; 4] {
                 out.push(LINE);
-                push_annotation(out, line.into())?;
+                push_annotation(out, u32::from_le_bytes(line).into())?;
             }
             out.push(STEP);
             push_annotation(out, distance)?;

@@ -46,7 +46,7 @@ fn write_section(object: &Object, host: SectionId, live: &[Live], maps: &Maps) -
     let data = &object.section(host).data;
     let (mut out, mut copied, mut conflicts) = (None, 0, Vec::new());
     for &Live { field, size, change: known } in live {
-        let change = known.map_or_else(|| change(maps.of(field.from.place.section), field), i64::from);
+        let change = known.map_or_else(|| change(maps.of(field.from().place.section), field), i64::from);
         if change == 0 && size as usize == field.bytes.len() {
             continue;
         }
@@ -64,7 +64,7 @@ fn write_section(object: &Object, host: SectionId, live: &[Live], maps: &Maps) -
 }
 
 fn blame(object: &Object, field: &Field) -> Vec<Rigid> {
-    if object.is_code(field.from.place.section) {
+    if object.is_code(field.from().place.section) {
         return vec![field.pin(Reason::FieldOverflow)];
     }
     object.sections_with(Role::Code).map(|(id, _)| Rigid::whole(id, Reason::FieldOverflow)).collect()
@@ -75,12 +75,13 @@ fn change(map: &Map, field: &Field) -> i64 {
     if map.is_identity() {
         return 0;
     }
-    map.shift(field.to.place.offset.into(), field.to.side) - map.shift(field.from.place.offset.into(), field.from.side)
+    map.shift(field.to().place.offset.into(), field.to().side)
+        - map.shift(field.from().place.offset.into(), field.from().side)
 }
 
 /// Appends a field of the section `data` whose distance is longer by `change`. `None` if it does not fit.
 pub(crate) fn write(out: &mut Vec<u8>, data: &[u8], field: &Field, change: i64, least: u32) -> Option<()> {
-    let distance = i64::from(field.to.place.offset) - i64::from(field.from.place.offset) + change;
+    let distance = i64::from(field.to().place.offset) - i64::from(field.from().place.offset) + change;
     encode(out, field.form, &data[usizes(&field.bytes)], distance.try_into().ok()?, change, least)
 }
 
@@ -92,7 +93,7 @@ fn size_section<'f>(object: &Object, host: SectionId, fields: &'f [Field], maps:
         let fits = change != 0 && write(&mut trial, &object.section(host).data, field, change, 0).is_some();
         (if fits { trial.len() } else { field.bytes.len() }) as u32
     };
-    let measures_code = |field: &Field| object.is_code(field.from.place.section);
+    let measures_code = |field: &Field| object.is_code(field.from().place.section);
     // A field mostly counts from where the one before counts from, or from where that ends.
     let mut recent = [None::<(Point, i64)>; 2];
     let live = fields.iter().filter_map(|field| {
@@ -103,10 +104,10 @@ fn size_section<'f>(object: &Object, host: SectionId, fields: &'f [Field], maps:
         let from = recent
             .iter()
             .flatten()
-            .find(|known| known.0 == field.from)
-            .map_or_else(|| shift(field.from), |known| known.1);
-        let to = shift(field.to);
-        recent = [Some((field.from, from)), Some((field.to, to))];
+            .find(|known| known.0 == field.from())
+            .map_or_else(|| shift(field.from()), |known| known.1);
+        let to = shift(field.to());
+        recent = [Some((field.from(), from)), Some((field.to(), to))];
         (to != from).then(|| Live { field, size: size(field, to - from), change: Some((to - from) as i32) })
     });
     let mut live: Vec<_> = live.collect();

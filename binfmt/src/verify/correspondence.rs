@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use iced_x86::{Code, Decoder, DecoderOptions};
 
 use crate::lift::decode::{INT3, common_filler, is_nop};
+use crate::model::Place;
 use crate::sorted::{Position, Sorted};
 
 pub(super) struct Segment {
@@ -22,6 +23,14 @@ impl Position for Segment {
     }
 }
 
+/// A reference that the assembler resolved: where it stands, and what it reaches in each file.
+pub(super) struct Branch {
+    pub from: Place,
+    pub old: i64,
+    pub new: i64,
+}
+
+#[derive(Default)]
 pub(super) struct Correspondence<'p> {
     pub bitness: u32,
     pub old: &'p [u8],
@@ -30,6 +39,7 @@ pub(super) struct Correspondence<'p> {
     pub segments: Option<Sorted<Segment>>,
     /// Starts whose new offset is known exactly: functions, and instructions with an insertion ahead of them.
     pub starts: HashMap<u32, u32>,
+    pub branches: Vec<Branch>,
 }
 
 enum Found<'s> {

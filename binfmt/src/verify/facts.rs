@@ -111,7 +111,7 @@ pub(super) fn compare(pair: &Pair, old_dwos: &[Dwo], new_dwos: &[Dwo]) -> Verdic
         let (Some((id, before)), Some((other, after))) = (is_address(before), is_address(after)) else {
             return (before == after, None);
         };
-        let section = &pair.sections[id.index()];
+        let section = pair.section(id);
         let is_entry = || pair.program.analysis().text(id).has(before as u32, mark::ENTRY);
         let is_same = match kind {
             Kind::Start => section.is_same_start(before, after),

@@ -57,31 +57,36 @@ struct Pair<'p> {
     program: &'p Program<'p>,
     old: &'p Object<'p>,
     new: &'p Object<'p>,
-    sections: Vec<Correspondence<'p>>,
+    /// By section. `None` if nothing in it has moved.
+    moved: Vec<Option<Box<Correspondence<'p>>>>,
+    unmoved: Correspondence<'p>,
 }
 
 impl<'p> Pair<'p> {
     fn compare(program: &'p Program, new: &'p Object, patches: &Patches) -> Verdict<Self> {
-        let mut pair = Self { program, old: program.object, new, sections: Vec::new() };
+        let mut pair =
+            Self { program, old: program.object, new, moved: Vec::new(), unmoved: Correspondence::default() };
         references::same_structure(&pair)?;
         let ids = (0..pair.old.sections.len() as u32).into_par_iter().with_min_len(pair.old.grain()).map(SectionId);
         let compared: Vec<_> = ids.map(|id| code::compare(&pair, id, patches)).collect();
-        let branches: Vec<_>;
-        (pair.sections, branches) = compared.into_iter().collect::<Verdict<_>>()?;
+        pair.moved = compared.into_iter().collect::<Verdict<_>>()?;
         references::same_symbols(&mut pair)?;
-        let verdicts = pair.old.join(
-            || branches.iter().try_for_each(|branches| references::same_branches(&pair, branches)),
-            || references::same_relocations(&pair),
-        );
+        let verdicts = pair.old.join(|| references::same_branches(&pair), || references::same_relocations(&pair));
         verdicts.0.and(verdicts.1)?;
         Ok(pair)
+    }
+
+    fn section(&self, id: SectionId) -> &Correspondence<'p> {
+        self.moved[id.index()].as_deref().unwrap_or(&self.unmoved)
     }
 }
 
 /// The check before each write: the output is the input with exactly these patches.
 pub(crate) fn edits(program: &Program, output: &[u8], patches: &Patches) -> Verdict {
-    let output = Object::read(output).map_err(|error| error.to_string())?;
+    let mut output = Object::read(output).map_err(|error| error.to_string())?;
     if program.object.is_linked() {
+        // The output is compared and not analysed, so its pointers would only take up memory.
+        output.loaded.iter_mut().for_each(|loaded| loaded.pointers = Vec::new());
         return patched::compare(program, &output, patches);
     }
     Pair::compare(program, &output, patches).map(|_| ())

@@ -1,6 +1,6 @@
 //! Compares the sections that hold no code, and all that refers to code by name: symbols, branches and relocations.
 
-use super::code::{Branch, same_bytes};
+use super::code::same_bytes;
 use super::{Pair, Verdict, require};
 use crate::lift::text::mark;
 use crate::model::{Reloc, Role, SectionId, SymbolKind};
@@ -49,7 +49,7 @@ pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
                 let is_same = if old.size == pair.old.section(id).len().into() {
                     new.size == pair.new.section(id).len().into()
                 } else {
-                    may_move || pair.sections[id.index()].is_near(old.size as i64, new.size as i64)
+                    may_move || pair.section(id).is_near(old.size as i64, new.size as i64)
                 };
                 require!(is_same, "section {} has a wrong length in its symbol", label());
                 continue;
@@ -61,7 +61,7 @@ pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
             );
             continue;
         };
-        let section = &mut pair.sections[id.index()];
+        let section = pair.section(id);
         let is_same = if old.kind == SymbolKind::Function {
             section.is_same_target(old.value, new.value)
         } else {
@@ -74,7 +74,8 @@ pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
             "symbol {} has a wrong size",
             label()
         );
-        if let (Some(_), Ok(old), Ok(new)) = (&section.segments, old.value.try_into(), new.value.try_into())
+        if let (Some(section), Ok(old), Ok(new)) =
+            (&mut pair.moved[id.index()], old.value.try_into(), new.value.try_into())
             && pair.program.analysis().text(id).has(old, mark::ENTRY)
         {
             section.starts.insert(old, new);
@@ -83,9 +84,9 @@ pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
     Ok(())
 }
 
-pub(super) fn same_branches(pair: &Pair, branches: &[Branch]) -> Verdict {
-    for branch in branches {
-        let is_same = pair.sections[branch.from.section.index()].is_same_target(branch.old, branch.new);
+pub(super) fn same_branches(pair: &Pair) -> Verdict {
+    for branch in pair.moved.iter().flatten().flat_map(|section| &section.branches) {
+        let is_same = pair.section(branch.from.section).is_same_target(branch.old, branch.new);
         require!(is_same, "{}: the instruction reaches another target in the output", pair.old.show(branch.from));
     }
     Ok(())
@@ -100,8 +101,7 @@ pub(super) fn same_relocations(pair: &Pair) -> Verdict {
                 "{}: the relocation has another type or symbol",
                 place()
             );
-            let is_in_place =
-                old.role.is_metadata() || pair.sections[id.index()].is_same_byte(before.offset, after.offset);
+            let is_in_place = old.role.is_metadata() || pair.section(id).is_same_byte(before.offset, after.offset);
             require!(is_in_place, "{}: the relocation applies to other bytes in the output", place());
             require!(
                 same_target(pair, id, index, before, after),
@@ -117,7 +117,7 @@ fn same_target(pair: &Pair, host: SectionId, index: usize, before: &Reloc, after
     let Some(section) = pair.old.symbol_of(before).section.filter(|_| before.has_target()) else {
         return before.addend == after.addend;
     };
-    let correspondence = &pair.sections[section.index()];
+    let correspondence = pair.section(section);
     if correspondence.segments.is_none() {
         return before.addend == after.addend || pair.old.section(section).role.is_metadata();
     }

@@ -29,8 +29,9 @@ pub(super) fn choose(pass: &PadShort, model: &Model, function: &Function, paths:
     }
     let merge = |ways: Vec<ShortReturn>| {
         let short = || ways.iter().filter(|way| way.nops > 0);
-        let mut from: Vec<_> = short().flat_map(|way| way.from.clone()).collect();
-        from.retain(|_| short().all(|way| !way.from.is_empty()));
+        // No way round serves if one of them starts at the site itself.
+        let has_ways = short().all(|way| !way.from.is_empty());
+        let mut from: Vec<_> = short().filter(|_| has_ways).flat_map(|way| way.from.iter().copied()).collect();
         from.sort_unstable();
         from.dedup();
         let chosen =

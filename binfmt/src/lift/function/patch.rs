@@ -69,34 +69,42 @@ impl Patch {
         self.removed > 0 || [&self.before, &self.after, &self.own_return].iter().any(|bytes| !bytes.is_empty())
     }
 
-    /// The patch that serves two functions which share an instruction. A longer insertion holds a shorter one.
-    pub fn merged(&self, other: &Self) -> Option<Self> {
-        let longer = |one: &Vec<u8>, other: &Vec<u8>| {
+    /// Whether one patch can serve two functions which share an instruction. A longer insertion holds a shorter one.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let nests = |part: Part| {
+            let (one, other) = (self.part(part), other.part(part));
             let (short, long) = if one.len() < other.len() { (one, other) } else { (other, one) };
-            (long.starts_with(short) || long.ends_with(short)).then(|| long.clone())
+            long.starts_with(short) || long.ends_with(short)
         };
-        let delay = match (&self.delay, &other.delay) {
+        let removes_alike = self.removed == other.removed && (self.removed == 0 || self.before == other.before)
+            || self.before.is_empty() && other.before.is_empty();
+        removes_alike && Part::ALL.into_iter().all(nests)
+    }
+
+    /// Makes this that one patch. The ways of its delay may then repeat.
+    pub fn absorb(&mut self, other: &Self) {
+        self.delay = match (self.delay.take(), &other.delay) {
             (Some(one), Some(other)) if one.from.is_empty() || other.from.is_empty() => {
-                Some(Delay { from: Vec::new(), ..*one })
+                Some(Delay { from: Vec::new(), ..one })
             }
-            (Some(one), Some(other)) => {
-                let more = other.from.iter().filter(|way| !one.from.contains(way));
-                Some(Delay { from: one.from.iter().chain(more).copied().collect(), ..*one })
+            (Some(mut one), Some(other)) => {
+                one.from.extend(&other.from);
+                Some(one)
             }
-            (Some(only), None) if other.before.is_empty() => Some(only.clone()),
-            (None, Some(only)) if self.before.is_empty() => Some(only.clone()),
+            (only, None) if other.before.is_empty() => only,
+            (None, only) if self.before.is_empty() => only.clone(),
             _ => None,
         };
-        let agrees = self.removed == other.removed && (self.removed == 0 || self.before == other.before)
-            || self.before.is_empty() && other.before.is_empty();
-        let more_wishes = other.wishes.iter().filter(|wish| !self.wishes.contains(wish));
-        agrees.then_some(Self {
-            before: longer(&self.before, &other.before)?,
-            delay,
-            removed: self.removed.max(other.removed),
-            after: longer(&self.after, &other.after)?,
-            own_return: longer(&self.own_return, &other.own_return)?,
-            wishes: self.wishes.iter().chain(more_wishes).copied().collect(),
-        })
+        for part in Part::ALL {
+            if other.part(part).len() > self.part(part).len() {
+                *self.part_mut(part) = other.part(part).to_vec();
+            }
+        }
+        self.removed = self.removed.max(other.removed);
+        for wish in &other.wishes {
+            if !self.wishes.contains(wish) {
+                self.wishes.push(*wish);
+            }
+        }
     }
 }

@@ -16,7 +16,7 @@ use crate::Reason;
 use crate::lift::decode::{INT3, falls_through, filler_end, is_direct_branch, may_not_return};
 use crate::lift::extent::FUNCTION_ALIGN;
 use crate::lift::text::mark;
-use crate::model::{Place, SectionId, SymbolKind};
+use crate::model::{Place, SymbolKind};
 
 /// Each round can find functions that vouch for more.
 const ROUNDS: usize = 6;
@@ -52,7 +52,7 @@ pub(super) fn try_all(survey: &mut Survey) {
         (tables.into_iter().flat_map(targets).collect(), rows.into_iter().map(targets).collect());
     let mut doubtful = rows.concat();
     for _ in 0..ROUNDS {
-        let texts = (0..).map(SectionId).zip(&survey.analysis.texts);
+        let texts = survey.analysis.texts.iter();
         let dispatches: BTreeSet<_> =
             texts.flat_map(|(id, text)| text.dispatches.iter().map(move |&at| id.at(at))).collect();
         let known = survey.analysis.functions.len() + survey.analysis.labels.len();

@@ -26,13 +26,13 @@ pub(super) fn classify(survey: &mut Survey) {
     end_functions(survey);
     for (id, _) in object.sections_with(Role::Code) {
         let functions = extent::within(&survey.analysis.functions, id).iter().map(Extent::range);
-        let text = &mut survey.analysis.texts[id.index()];
+        let text = &mut survey.analysis.texts[id];
         text.regions = Regions::union(functions, survey.sized[id.index()].0.iter().cloned());
         text.dispatches.sort_unstable();
         text.dispatches.dedup();
 
         let batches: Vec<_> = batches(text).into_par_iter().map(|batch| sort_gaps(survey, id, batch)).collect();
-        let text = &mut survey.analysis.texts[id.index()];
+        let text = &mut survey.analysis.texts[id];
         let mut named = Vec::new();
         text.fills.reserve(batches.iter().map(|batch| batch.fills.len()).sum());
         for batch in batches {

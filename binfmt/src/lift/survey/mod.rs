@@ -40,7 +40,7 @@ struct Survey<'o> {
 
 pub(super) fn run(object: &Object, loaded: &Loaded, declared: &Declared) -> Analysis {
     let analysis = Analysis::blank(object, declared);
-    let trial_budget = (1 << 16) + 2 * analysis.texts.iter().map(|text| text.marks.len()).sum::<usize>();
+    let trial_budget = (1 << 16) + 2 * analysis.texts.iter().map(|(_, text)| text.marks.len()).sum::<usize>();
     let sized = object.all_sections().map(|(id, _)| sized_regions(declared, id)).collect();
     let mut survey = Survey {
         object,
@@ -53,12 +53,9 @@ pub(super) fn run(object: &Object, loaded: &Loaded, declared: &Declared) -> Anal
         trial_budget,
     };
     survey.mark_declared();
-    let mut found = Found::default();
-    for (id, _) in object.sections_with(Role::Code) {
-        survey.walk_regions(id).into_iter().for_each(|batch| found.absorb(batch));
-    }
-    found.references.extend(loaded.entries.iter().map(|&entry| (entry, How::Called)));
-    survey.follow(found);
+    let batches: Vec<_> = object.sections_with(Role::Code).flat_map(|(id, _)| survey.walk_regions(id)).collect();
+    survey.follow_references(survey.roots());
+    batches.into_iter().rev().for_each(|batch| survey.follow_references(batch));
     candidates::try_all(&mut survey);
     survey.demote_cold_parts();
     leftovers::classify(&mut survey);
@@ -82,7 +79,7 @@ impl Survey<'_> {
     }
 
     fn mark(&mut self, place: Place, marks: u8) {
-        self.analysis.texts[place.section.index()].mark(place.offset, marks);
+        self.analysis.texts[place.section].mark(place.offset, marks);
     }
 
     fn pin(&mut self, section: SectionId, range: Range<u32>, reason: Reason) {
@@ -116,18 +113,16 @@ impl Survey<'_> {
     fn demote_cold_parts(&mut self) {
         for place in std::mem::take(&mut self.branched_to) {
             if !self.has(place, mark::CALLABLE) {
-                self.analysis.texts[place.section.index()].marks[place.offset as usize] &= !mark::ENTRY;
+                self.analysis.texts[place.section].marks[place.offset as usize] &= !mark::ENTRY;
             }
         }
         let texts = &self.analysis.texts;
-        self.analysis
-            .functions
-            .retain(|extent| texts[extent.entry.section.index()].has(extent.entry.offset, mark::ENTRY));
+        self.analysis.functions.retain(|extent| texts[extent.entry.section].has(extent.entry.offset, mark::ENTRY));
     }
 
     fn walk_regions(&mut self, id: SectionId) -> Vec<Found> {
         let (object, declared, regions) = (self.object, self.declared, &self.sized[id.index()].0);
-        let (mut rest, mut base) = (self.analysis.texts[id.index()].marks.as_mut_slice(), 0);
+        let (mut rest, mut base) = (self.analysis.texts[id].marks.as_mut_slice(), 0);
         let mut batches = Vec::new();
         for regions in regions.chunk_by(|one, next| one.start / BATCH == next.start / BATCH) {
             let end = regions[regions.len() - 1].end;
@@ -149,14 +144,16 @@ impl Survey<'_> {
         batches.into_par_iter().map(walk).collect()
     }
 
-    /// Takes in what a walk has found, and walks all that it leads to.
-    fn follow(&mut self, mut found: Found) {
+    /// The code that the loader calls, and the functions with no size that no region holds.
+    fn roots(&self) -> Found {
         let without_size =
             self.analysis.functions.iter().filter(|extent| !extent.sized && !self.has(extent.entry, mark::START));
-        found.references.extend(without_size.map(|extent| (self.object.address(extent.entry), How::Called)));
-        self.follow_references(found);
+        let roots =
+            self.loaded.entries.iter().copied().chain(without_size.map(|extent| self.object.address(extent.entry)));
+        Found { references: roots.map(|root| (root, How::Called)).collect(), ..Found::default() }
     }
 
+    /// Takes in what a walk has found, and walks all that it leads to.
     fn follow_references(&mut self, mut found: Found) {
         while let Some((address, how)) = found.references.pop() {
             let Some(place) = self.object.locate_code(address) else { continue };
@@ -184,7 +181,7 @@ impl Survey<'_> {
             self.mark(place, mark::AFTER_STOP);
         }
         for place in found.dispatches {
-            self.analysis.texts[place.section.index()].dispatches.push(place.offset);
+            self.analysis.texts[place.section].dispatches.push(place.offset);
         }
         self.analysis.rigid.append(&mut found.rigid);
         self.analysis.labels.append(&mut found.blocks);
@@ -196,7 +193,7 @@ impl Survey<'_> {
         let region = self.region_holding(place);
         let is_new = !self.has(place, mark::START);
         if is_new {
-            let marks = &mut self.analysis.texts[place.section.index()].marks;
+            let marks = &mut self.analysis.texts[place.section].marks;
             let mut walker = Walker::new(self.object, place.section, 0, marks);
             match &region {
                 Some(region) => walker.walk_more(region.clone(), place.offset),

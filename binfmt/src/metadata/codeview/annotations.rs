@@ -69,7 +69,13 @@ pub(super) fn describe(scan: &mut Scan, host: SectionId, mut program: Cursor, st
             _ => return Err(unsupported!("an annotation of kind {opcode}")),
         };
         let next = row(point, step);
-        scan.length(host, at..program.offset(), Form::AnnotationStep { line: line as u32 }, point, next);
+        scan.length(
+            host,
+            at..program.offset(),
+            Form::AnnotationStep { line: (line as u32).to_le_bytes() },
+            point,
+            next,
+        );
         point = next;
     }
     scan.padding(host, program.offset()..program.end(), 4);

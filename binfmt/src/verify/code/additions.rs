@@ -69,11 +69,7 @@ impl Walk<'_> {
     pub(super) fn trailer(&mut self, bytes: &[u8]) -> Verdict {
         if self.old.matched != self.old.at {
             let mut added = Decoder::new(self.object.bitness, bytes, DecoderOptions::NONE).into_iter();
-            return if added.all(|added| is_nop(&added)) {
-                Ok(())
-            } else {
-                self.insertion(bytes, true).map(drop)
-            };
+            return if added.all(|added| is_nop(&added)) { Ok(()) } else { self.insertion(bytes, true).map(drop) };
         }
         require!(
             self.new.section.data[self.new.at as usize..].starts_with(bytes),

@@ -7,22 +7,15 @@ use std::ops::Range;
 use foldhash::HashMap;
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 
-use super::correspondence::{Correspondence, Segment, meets_trap};
+use super::correspondence::{Branch, Correspondence, Segment, meets_trap};
 use super::{Pair, Verdict, require};
 use crate::bytes::usizes;
 use crate::layout::Patches;
 use crate::lift::Program;
 use crate::lift::decode::{common_filler, falls_through, is_direct_branch, is_nop};
 use crate::lift::text::{Looks, Opaque};
-use crate::model::{Object, Place, Role, Section, SectionId};
+use crate::model::{Object, Role, Section, SectionId};
 use crate::skim::{Kind, Skimmed, skim};
-
-/// A reference that the assembler resolved: where it stands, and what it reaches in each file.
-pub(super) struct Branch {
-    pub from: Place,
-    pub old: i64,
-    pub new: i64,
-}
 
 /// Whether some of the input's bytes stand at `at` in the output, but for addends.
 pub(super) fn same_bytes(old: &Section, range: Range<u32>, new: &Section, at: u32) -> bool {
@@ -55,16 +48,15 @@ pub(super) fn compare<'p>(
     pair: &Pair<'p>,
     id: SectionId,
     patches: &Patches,
-) -> Verdict<(Correspondence<'p>, Vec<Branch>)> {
+) -> Verdict<Option<Box<Correspondence<'p>>>> {
     let (old, new, bitness) = (pair.old.section(id), pair.new.section(id), pair.old.bitness);
-    let mut found =
-        Correspondence { bitness, old: &old.data, new: &new.data, segments: None, starts: HashMap::default() };
     let mut insertions = patches.range(id.at(0)..=id.at(u32::MAX)).filter(|(_, patch)| patch.changes_code()).peekable();
     if old.role != Role::Code
         || insertions.peek().is_none() && old.len() == new.len() && same_bytes(old, 0..old.len(), new, 0)
     {
-        return Ok((found, Vec::new()));
+        return Ok(None);
     }
+    let mut starts = HashMap::default();
     let decoder = |section: &'p Section| Decoder::new(bitness, &section.data, DecoderOptions::NONE);
     let mut walk = Walk {
         object: pair.old,
@@ -109,7 +101,7 @@ pub(super) fn compare<'p>(
                         // Fill that was wished for may come between the start and the insertion.
                         let start = walk.insertion(&patch.before, !walk.old.is_filler(&instruction))?;
                         let start = start.filter(|_| patch.wishes.is_empty() && patch.removed == 0);
-                        found.starts.extend(start.map(|start| (at, start)));
+                        starts.extend(start.map(|start| (at, start)));
                     }
                     walk.instruction(&instruction)?;
                     if !patch.after.is_empty() {
@@ -125,8 +117,15 @@ pub(super) fn compare<'p>(
     walk.skip_filler(new.len());
     require!(walk.new.at == new.len(), "{}: the output has more code behind this", walk.place());
     require!(insertions.next().is_none(), "{}: an insertion lies ahead of no instruction", old.label());
-    found.segments = Some(walk.segments.into());
-    Ok((found, walk.branches))
+    let segments = Some(walk.segments.into());
+    Ok(Some(Box::new(Correspondence {
+        bitness,
+        old: &old.data,
+        new: &new.data,
+        segments,
+        starts,
+        branches: walk.branches,
+    })))
 }
 
 struct Side<'p> {

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::Growth;
@@ -16,6 +16,7 @@ use crate::lift::text::mark;
 use crate::metadata::Frame;
 use crate::metadata::state::{self, State};
 use crate::model::{Object, Place, Role, SectionId};
+use crate::sorted::Sorted;
 use crate::verify::{Verdict, require};
 
 /// Changes that are no further apart than this are one stretch, as a byte between them may be the same by chance.
@@ -23,6 +24,7 @@ const SLACK: u32 = 8;
 const SPIN_LIMIT: usize = 1 << 12;
 /// How far an edit may lie ahead of the next instruction that is kept.
 const NEAR: u32 = 256;
+const RECENT_LIMIT: usize = 256;
 const CHUNK: usize = 64;
 
 /// The runs of offsets at which two sections of one size differ.
@@ -36,20 +38,35 @@ fn differences(old: &[u8], new: &[u8]) -> impl Iterator<Item = u32> {
 struct Run<'r> {
     program: &'r Program<'r>,
     old: &'r Object<'r>,
-    new: (&'r Object<'r>, &'r [Frame]),
-    patches: &'r Patches,
+    new: &'r Object<'r>,
+    old_unwinding: Unwinding<'r>,
+    new_unwinding: Unwinding<'r>,
+    patches: &'r Patches<'r>,
     /// Addresses, sorted.
     stretches: Vec<Range<u64>>,
     growth: Growth,
 }
 
-pub(super) fn compare(program: &Program, new: (&Object, &[Frame]), patches: &Patches) -> Verdict<Growth> {
+pub(super) fn compare(
+    program: &Program,
+    (new, frames): (&Object, &Sorted<Frame>),
+    patches: &Patches,
+) -> Verdict<Growth> {
     let old = program.object;
-    let mut run = Run { program, old, new, patches, stretches: Vec::new(), growth: Growth::default() };
+    let mut run = Run {
+        program,
+        old,
+        new,
+        old_unwinding: Unwinding::new(old, program.frames()),
+        new_unwinding: Unwinding::new(new, frames),
+        patches,
+        stretches: Vec::new(),
+        growth: Growth::default(),
+    };
     let mut roots = Vec::new();
     for (id, section) in old.sections_with(Role::Code) {
         let mut stretches: Vec<Range<u32>> = Vec::new();
-        for at in differences(&section.data, &new.0.section(id).data) {
+        for at in differences(&section.data, &new.section(id).data) {
             run.may_change(id.at(at))?;
             match stretches.last_mut() {
                 Some(last) if at - last.end < SLACK => last.end = at + 1,
@@ -85,15 +102,33 @@ fn spins(object: &Object, address: u64) -> bool {
     std::iter::successors(Some(address), |&at| passes_on(&decode(object, at))).nth(SPIN_LIMIT).is_some()
 }
 
-fn state_at((object, frames): (&Object, &[Frame]), address: u64) -> Option<State> {
-    let place = object.locate_code(address)?;
-    let before = &frames[..frames.partition_point(|frame| frame.start() <= place)];
-    let Some(frame) = before.last().filter(|frame| frame.section == place.section && place.offset < frame.range.end)
-    else {
-        return Some(if object.is_win64() { State::Entry } else { State::Unknown });
-    };
-    let states = state::states(object, frame)?;
-    Some(states[..states.partition_point(|&(at, _)| at <= place.offset)].last()?.1)
+/// What one file's unwind tables say.
+struct Unwinding<'u> {
+    object: &'u Object<'u>,
+    frames: &'u Sorted<Frame>,
+    /// The states of some frames that were asked about lately, by their positions.
+    recent: HashMap<usize, Option<Vec<(u32, State)>>>,
+}
+
+impl<'u> Unwinding<'u> {
+    fn new(object: &'u Object, frames: &'u Sorted<Frame>) -> Self {
+        Self { object, frames, recent: HashMap::default() }
+    }
+
+    fn state_at(&mut self, address: u64) -> Option<State> {
+        let place = self.object.locate_code(address)?;
+        let before = self.frames.up_to(place);
+        let Some(frame) =
+            before.last().filter(|frame| frame.section == place.section && place.offset < frame.range.end)
+        else {
+            return Some(if self.object.is_win64() { State::Entry } else { State::Unknown });
+        };
+        if self.recent.len() > RECENT_LIMIT {
+            self.recent.clear();
+        }
+        let states = self.recent.entry(before.len()).or_insert_with(|| state::states(self.object, frame)).as_ref()?;
+        Some(states[..states.partition_point(|&(at, _)| at <= place.offset)].last()?.1)
+    }
 }
 
 impl Run<'_> {
@@ -148,7 +183,7 @@ impl Run<'_> {
 
     fn side_by_side(&mut self, root: Place) -> Verdict {
         let start = self.old.address(root);
-        let (first, other) = (decode(self.old, start), decode(self.new.0, start));
+        let (first, other) = (decode(self.old, start), decode(self.new, start));
         require!(!is_landing_mark(&first) || first == other, "{}: the landing mark has gone", self.old.show(root));
         // The last member says that no jump has been taken in the output.
         let (mut pending, mut seen) = (vec![(start, start, true)], HashSet::default());
@@ -167,9 +202,9 @@ impl Run<'_> {
                 pending.push((next, new, is_home));
                 continue;
             }
-            let after = decode(self.new.0, new);
+            let after = decode(self.new, new);
             require!(
-                !after.is_jmp_short_or_near() || !spins(self.new.0, new),
+                !after.is_jmp_short_or_near() || !spins(self.new, new),
                 "{}: the output loops here",
                 self.old.show(root)
             );
@@ -228,7 +263,7 @@ impl Run<'_> {
     fn check_place(&mut self, new: &Instruction, place: Place, is_home: bool) -> Verdict {
         let (start, length) = (new.ip(), new.len());
         if self.old.locate_code(start).is_some()
-            && self.old.bytes_at(start).get(..length) == self.new.0.bytes_at(start).get(..length)
+            && self.old.bytes_at(start).get(..length) == self.new.bytes_at(start).get(..length)
             && !self.is_in_stretch(start)
         {
             return Ok(());
@@ -240,16 +275,19 @@ impl Run<'_> {
             *end = (last.offset + 1).max(*end);
         }
         if fill.is_none() && start == self.old.address(place)
-            || self.old.bytes_at(start).get(..length) == self.new.0.bytes_at(start).get(..length) && fill.is_none()
+            || self.old.bytes_at(start).get(..length) == self.new.bytes_at(start).get(..length) && fill.is_none()
         {
             return Ok(());
         }
-        let wanted = state_at((self.old, self.program.frames()), self.old.address(place));
+        let wanted = self.old_unwinding.state_at(self.old.address(place));
         let is_return = decode(self.old, self.old.address(place)).flow_control() == FlowControl::Return;
-        let found = state_at(self.new, start).filter(|&state| Some(state) == state_at(self.new, new.next_ip() - 1));
+        let found = self
+            .new_unwinding
+            .state_at(start)
+            .filter(|&state| Some(state) == self.new_unwinding.state_at(new.next_ip() - 1));
         let is_at_entry_state = is_return && found == Some(State::Entry);
         let breaks_epilog = is_nop(new) && self.program.is_within_epilog(place);
-        let own = state_at((self.old, self.program.frames()), start).filter(|_| is_home && new.is_jmp_short_or_near());
+        let own = self.old_unwinding.state_at(start).filter(|_| is_home && new.is_jmp_short_or_near());
         require!(
             new.code() == Code::Int3
                 || is_at_entry_state

@@ -76,7 +76,7 @@ fn same_structure(program: &Program, new: &Object, frames: &[Frame]) -> Verdict 
         while later.clone().next().is_some_and(|other| other.start() < frame.start()) {
             later.next();
         }
-        let (field, size) = frame.end_field;
+        let (field, size) = frame.end_field();
         let field = old.locate_in_file(field);
         let (range, section) = (field.offset as usize..field.offset as usize + usize::from(size), field.section);
         let data = tables
