@@ -109,6 +109,27 @@ fn what_cannot_be_done_is_a_remark_and_nonsense_is_an_error() {
 }
 
 #[test]
+fn nothing_is_appended_ahead_of_a_change_of_the_unwind_rule() {
+    let scratch = Scratch::default();
+    assemble(&scratch, "push %rbx; .cfi_adjust_cfa_offset 8; pop %rbx; .cfi_adjust_cfa_offset -8; ret");
+    let append = |code: &Function| vec![Edit::Append { after: code.entry(), bytes: INCREMENT.into() }];
+    assert!(rewrite(&scratch, &[append]).unwrap_err().to_string().contains("change of the stack pointer"));
+}
+
+#[test]
+fn the_edges_of_a_threaded_interpreter_have_a_limit() {
+    let blocks: String = (0..1100).map(|nth| format!(".L{nth}: jmp *.Ltable(, %rdi, 8)\n")).collect();
+    let table: String = (0..1100).map(|nth| format!(".quad .L{nth}\n")).collect();
+    let code = format!("jmp *.Ltable(, %rdi, 8)\n{blocks}.section .rodata; .Ltable:\n{table}.text");
+    let bytes = assemble(&Scratch::default(), &code);
+    let object = Object::read(&bytes).unwrap();
+    let program = Program::lift(&object).unwrap();
+    let functions = program.functions();
+    let edges: Vec<_> = functions[0].cfg().blocks().iter().map(|block| block.successors().len()).collect();
+    assert_eq!(edges, [vec![1100; 954], vec![0; 147]].concat());
+}
+
+#[test]
 fn dominators_loops_and_liveness() {
     let bytes = assemble(
         &Scratch::default(),

@@ -316,3 +316,9 @@ fn verify_objects_to_each_stale_byte_that_matters() {
     }
     assert!(rejected >= 12, "{rejected} {harmless}");
 }
+
+#[test]
+fn a_jump_from_a_block_that_is_only_reached_by_its_address_is_seen() {
+    let scratch = Scratch::default();
+    scratch.ok("gcc $ROOT/tests/linked/label.S -o app; padfn app -o padded; ./padded");
+}

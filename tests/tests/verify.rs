@@ -129,6 +129,22 @@ fn damaged_structure() {
 }
 
 #[test]
+fn damaged_headers() {
+    let scratch = Pair::new("as in.s").scratch;
+    let sound = scratch.read("out.o");
+    let text_header = u64::from_le_bytes(sound[0x28..0x30].try_into().unwrap()) as usize + 64;
+    let (abi, flags, link, entry_size) = (7, 0x30, text_header + 0x28, text_header + 0x38);
+    for (fields, words) in [([abi, flags], "different formats"), ([link, entry_size], "section .text has other links")] {
+        for field in fields {
+            let mut damaged = sound.clone();
+            damaged[field] += 1;
+            scratch.write("damaged.o", damaged);
+            scratch.says("padfn verify in.o damaged.o", 1, words);
+        }
+    }
+}
+
+#[test]
 fn damaged_archives() {
     let scratch = Pair::new("as in.s").scratch;
     scratch.ok("echo one > notes; cp in.o a.o; ar rcs in.a a.o notes; cp out.o a.o");
