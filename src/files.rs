@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -83,14 +83,24 @@ pub(crate) struct OutputFile<'b> {
 }
 
 impl OutputFile<'_> {
-    fn write_to(&self, file: &File) -> io::Result<()> {
-        let mut writer = BufWriter::with_capacity(1 << 16, file);
-        self.pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
-        writer.flush()
+    /// Large writes let the system use large pages for the file.
+    fn write_to(&self, mut file: &File) -> io::Result<()> {
+        let mut slices: Vec<_> =
+            self.pieces.iter().filter(|piece| !piece.is_empty()).map(|piece| IoSlice::new(piece)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match file.write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut rest, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Writes beside the destination, and tells where that is behind any symbolic link. A device is written at once.
-    fn stage(&self, permissions: &Permissions) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
+    fn stage(&self, permissions: &Permissions, is_precious: bool) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
         if fs::metadata(&self.path).is_ok_and(|existing| !existing.is_file()) {
             return self.write_to(&File::options().write(true).open(&self.path)?).map(|()| None);
         }
@@ -98,11 +108,25 @@ impl OutputFile<'_> {
         let folder = destination.parent().ok_or(io::ErrorKind::IsADirectory)?;
         // With the library's own way to create it, an error would name the temporary file, which means nothing to the user.
         let staged = tempfile::Builder::new().prefix(".padfn").make_in(folder, create_private)?;
+        if !is_precious {
+            reserve(staged.as_file(), self.pieces.iter().map(|piece| piece.len() as u64).sum());
+        }
         self.write_to(staged.as_file())?;
         staged.as_file().set_permissions(permissions.clone())?;
         Ok(Some((staged, destination)))
     }
 }
+
+/// Gives a file its blocks ahead of the write, which is quicker. Without them, ext4 and its like send a file to the disk before
+/// they let it replace another, which guards against a power cut.
+#[cfg(target_os = "linux")]
+fn reserve(file: &File, size: u64) {
+    // If this fails, the write meets the same fault or none.
+    _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn reserve(_: &File, _: u64) {}
 
 /// Where a chain of symbolic links ends, even if nothing is there yet.
 fn behind_links(path: &Path) -> io::Result<PathBuf> {
@@ -129,7 +153,15 @@ fn create_private(path: &Path) -> io::Result<File> {
 
 /// Writes all the files before it moves any into place.
 pub(crate) fn write(files: &[OutputFile], permissions: &Permissions) -> Result<()> {
-    let staged = files.iter().map(|file| file.stage(permissions).about(&*file.path)).collect::<Result<Vec<_>>>()?;
+    replace(files, permissions, false)
+}
+
+/// As [`write`]. Files are precious if they cannot be made again, as when they replace their input.
+pub(crate) fn replace(files: &[OutputFile], permissions: &Permissions, are_precious: bool) -> Result<()> {
+    let staged = files
+        .iter()
+        .map(|file| file.stage(permissions, are_precious).about(&*file.path))
+        .collect::<Result<Vec<_>>>()?;
     for (file, staged) in files.iter().zip(staged) {
         if let Some((temporary, destination)) = staged {
             temporary.persist(destination).map_err(|failure| failure.error).about(&*file.path)?;

@@ -40,13 +40,14 @@ impl<'b> Product<'b> {
 
     /// Writes the output and its companions, unless it is the input and has not changed.
     pub fn store(&mut self, original: &'b Binary, input: &Path, output: &Path) -> Result<()> {
-        if self.pieces.is_none() && files::is_same_file(input, output) {
+        let is_in_place = files::is_same_file(input, output);
+        if self.pieces.is_none() && is_in_place {
             return Ok(());
         }
         let permissions = original.permissions.clone().map_or_else(|| streams::new_permissions(self.is_linked), Ok);
         let pieces = self.take_pieces(original);
         self.companions.push(OutputFile { path: output.to_owned(), pieces });
-        files::write(&self.companions, &permissions.about(output)?)
+        files::replace(&self.companions, &permissions.about(output)?, is_in_place)
     }
 }
 
@@ -142,7 +143,8 @@ fn members<'b>(archive: &Archive<'b>, input: &Path, output: &Path, job: &Job) ->
         progress::advance(member.data().len());
         rewritten.about(Source { path: input, member: Some(&member.name()) })
     };
-    let outcomes: Vec<Result<RewrittenObject>> = archive.members().par_iter().enumerate().map(rewrite).collect();
+    let outcomes: Vec<Result<RewrittenObject>> =
+        archive.members().par_iter().with_max_len(1).enumerate().map(rewrite).collect();
 
     let mut product = Product { pieces: None, companions: Vec::new(), is_linked: false, parts: Vec::new() };
     let mut replacements = Vec::new();

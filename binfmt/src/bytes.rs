@@ -121,8 +121,13 @@ pub(crate) fn read_int(field: &[u8]) -> i64 {
 }
 
 /// Stores the low bytes of `value`.
+#[inline]
 pub(crate) fn write_uint(field: &mut [u8], value: u64) {
-    field.copy_from_slice(&value.to_le_bytes()[..field.len()]);
+    match field {
+        [_, _, _, _] => field.copy_from_slice(&(value as u32).to_le_bytes()),
+        [_, _, _, _, _, _, _, _] => field.copy_from_slice(&value.to_le_bytes()),
+        _ => field.copy_from_slice(&value.to_le_bytes()[..field.len()]),
+    }
 }
 
 pub(crate) fn uleb_len(value: u64) -> u32 {

@@ -84,6 +84,19 @@ impl Map {
         self.shift_through(offset.clamp(0, u32::MAX.into()) as u32, through)
     }
 
+    /// A test of whether the distance between two offsets may change. It is quickest if the first offsets come in order.
+    pub fn disturbs(&self) -> impl FnMut(u32, i64) -> bool {
+        let mut calm = 0..0;
+        move |at, other| {
+            if !calm.contains(&i64::from(at)) {
+                let (before, rest) = self.changes.split_at(self.changes.rank(at));
+                calm = before.last().map_or(0, |last| i64::from(last.at + last.old) + 1)
+                    ..rest.first().map_or(i64::MAX, |next| next.at.into());
+            }
+            !(calm.contains(&at.into()) && calm.contains(&other))
+        }
+    }
+
     pub fn position(&self, offset: u32, side: Side) -> New {
         New((i64::from(offset) + self.shift(offset.into(), side)) as u32)
     }

@@ -7,6 +7,7 @@ mod counters;
 mod examples;
 mod manual;
 mod mca;
+mod memory;
 mod opt_report;
 mod options;
 mod reports;
@@ -21,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-pub use mimalloc::MiMalloc as Allocator;
+pub use memory::Allocator;
 
 use crate::error::Result;
 use crate::response::Quoting;
@@ -132,7 +133,10 @@ fn run(cli: &Cli) -> Result<ExitCode> {
         Some(Command::OptReport(args)) => opt_report::run(args),
         Some(Command::Verify(args)) => verify::run(args),
         Some(Command::Mca(args)) => mca::run(args),
-        Some(Command::Cc(args)) => return cc::run(args),
+        Some(Command::Cc(args)) => {
+            memory::prepare_for_children();
+            return cc::run(args);
+        }
         Some(Command::Passes) => terminal::print(&catalogue::list(&Cli::command())).map(|()| Status::Clean),
         Some(Command::Completions(args)) => manual::completions(args, whole_command()),
         Some(Command::Man(args)) => manual::man(args, whole_command()),

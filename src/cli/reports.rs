@@ -37,6 +37,11 @@ impl Reports {
 
     /// `notes` are the lines that the run printed.
     pub fn write(&self, parts: Vec<(&Path, Part)>, notes: Vec<String>) -> Result<()> {
+        if self.remarks.is_none() && self.report.is_none() {
+            // The process is about to end, which frees them far sooner.
+            std::mem::forget(parts);
+            return Ok(());
+        }
         let (mut remarks, mut objects, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         for (path, part) in parts {
             let Fate::Examined { records, .. } = part.fate else { continue };

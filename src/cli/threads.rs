@@ -1,4 +1,4 @@
-//! The `-j` option, and how the process is set up for the size of its input.
+//! The `-j` option.
 
 use std::path::Path;
 
@@ -10,9 +10,6 @@ use crate::streams;
 
 /// Below this many bytes of input, starting a thread costs more than it saves.
 const WORTH_THREADS: u64 = 256 << 10;
-
-/// From this many bytes on, memory goes back to the system as soon as it is free. Below, reusing it saves page faults.
-const WORTH_THRIFT: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Threads {
@@ -33,9 +30,7 @@ impl Threads {
             false => path.metadata().map_or(0, |file| file.len()),
         };
         let size: u64 = inputs.iter().map(|path| size_of(path.as_ref())).sum();
-        if size >= WORTH_THRIFT {
-            mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-        }
+        super::memory::prepare_for_input(size);
         // To rayon, zero means one for each processor.
         let threads = if size < WORTH_THREADS { 1 } else { self.jobs.map_or(0, usize::from) };
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread();

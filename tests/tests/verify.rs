@@ -134,7 +134,8 @@ fn damaged_headers() {
     let sound = scratch.read("out.o");
     let text_header = u64::from_le_bytes(sound[0x28..0x30].try_into().unwrap()) as usize + 64;
     let (abi, flags, link, entry_size) = (7, 0x30, text_header + 0x28, text_header + 0x38);
-    for (fields, words) in [([abi, flags], "different formats"), ([link, entry_size], "section .text has other links")] {
+    for (fields, words) in [([abi, flags], "different formats"), ([link, entry_size], "section .text has other links")]
+    {
         for field in fields {
             let mut damaged = sound.clone();
             damaged[field] += 1;

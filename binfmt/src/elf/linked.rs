@@ -66,7 +66,7 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
         object.guess_pointers(&mut loaded);
     }
     loaded.has_absolute_addresses |= !loaded.fixups.is_empty();
-    loaded.pointers.sort_unstable();
+    loaded.pointers.sort();
     loaded.fixups.sort_unstable();
     for header in table.iter().filter(|header| is_array_of_functions(header.sh_type(LE))) {
         let (start, size): (u64, u64) = (header.sh_addr(LE).into(), header.sh_size(LE).into());

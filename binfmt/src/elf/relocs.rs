@@ -111,24 +111,32 @@ fn convert(
     Ok(())
 }
 
-/// A table with some entries changed.
-pub(super) fn rewrite(kind: elf::SectionType, table: &[u8], word: usize, moved: &[MovedReloc]) -> Result<Vec<u8>> {
-    if kind == elf::SHT_CREL {
+/// Appends a table with some entries changed.
+pub(super) fn append(
+    out: &mut Vec<u8>,
+    kind: elf::SectionType,
+    table: &[u8],
+    word: usize,
+    moved: &[MovedReloc],
+) -> Result<()> {
+    if kind == elf::SHT_CREL && !moved.is_empty() {
         let (mut entries, has_addends) = decode_crel(table, word == 8)?;
         for reloc in moved {
             let entry = &mut entries[reloc.index as usize];
             (entry.r_offset, entry.r_addend) = (reloc.offset.0.into(), reloc.addend);
         }
-        return Ok(encode_crel(&entries, has_addends, word == 8));
+        out.extend(encode_crel(&entries, has_addends, word == 8));
+        return Ok(());
     }
     let words = if kind == elf::SHT_RELA { 3 } else { 2 };
-    let mut table = table.to_vec();
+    let start = out.len();
+    out.extend_from_slice(table);
     for reloc in moved {
-        let entry = &mut table[reloc.index as usize * words * word..][..words * word];
+        let entry = &mut out[start + reloc.index as usize * words * word..][..words * word];
         write_uint(&mut entry[..word], reloc.offset.0.into());
         write_uint(&mut entry[2 * word..], reloc.addend as u64);
     }
-    Ok(table)
+    Ok(())
 }
 
 /// The entries, and whether they hold their addends. In a 32-bit file the deltas wrap at 32 bits.

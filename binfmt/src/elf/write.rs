@@ -1,6 +1,5 @@
 //! Writes an ELF object again, with every section and symbol at its old index and the sections in their old order.
 
-use std::borrow::Cow;
 use std::mem::offset_of;
 
 use object::read::elf::{FileHeader, SectionHeader};
@@ -75,15 +74,15 @@ fn write_class<Elf: FileHeader<Endian = LittleEndian>>(
         if old_size > 0 {
             old_end = old_end.max((old_offset + old_size) as usize);
         }
-        let contents = contents::<Elf>(object, image, class, index, header)?;
         let align = (object.sections[index].align as usize).min(FILE_ALIGN_LIMIT);
         out.resize(out.len().next_multiple_of(align), 0);
-        class.store(&mut table, at, &[out.len() as u64, contents.len() as u64]);
+        let start = out.len();
+        append::<Elf>(&mut out, object, image, class, index, header)?;
+        class.store(&mut table, at, &[start as u64, (out.len() - start) as u64]);
         if let Some(align) = image.sections[index].align {
             // It follows the offset, the size and two indices.
             class.store(&mut table, at + 2 * class.word + 8, &[align.into()]);
         }
-        out.extend_from_slice(&contents);
     }
     // NASM pads the file with zeros. Anything else is a payload, such as a kernel module's signature.
     if object.bytes[old_end..].iter().any(|&byte| byte != 0) {
@@ -96,31 +95,30 @@ fn write_class<Elf: FileHeader<Endian = LittleEndian>>(
     Ok(out)
 }
 
-/// A section's bytes as the output stores them.
-fn contents<'a, Elf: FileHeader<Endian = LittleEndian>>(
-    object: &Object<'a>,
-    image: &'a Image,
+/// Appends a section's bytes as the output stores them.
+fn append<Elf: FileHeader<Endian = LittleEndian>>(
+    out: &mut Vec<u8>,
+    object: &Object,
+    image: &Image,
     class: &Class,
     index: usize,
     header: &Elf::SectionHeader,
-) -> Result<Cow<'a, [u8]>> {
-    let stored = header.data(LE, object.bytes)?;
-    let kind = header.sh_type(LE);
-    if kind == elf::SHT_SYMTAB {
-        let mut table = stored.to_vec();
-        for &MovedSymbol { index, value, size } in &image.symbols {
-            class.store(&mut table, index as usize * size_of::<Elf::Sym>() + class.st_value, &[value.0.into(), size]);
-        }
-        return Ok(table.into());
+) -> Result<()> {
+    let (stored, kind, start) = (header.data(LE, object.bytes)?, header.sh_type(LE), out.len());
+    if relocs::is_table(kind) && !stored.is_empty() {
+        return relocs::append(out, kind, stored, class.word, &image.sections[header.sh_info(LE) as usize].relocs);
     }
-    if relocs::is_table(kind) {
-        let moved = &image.sections[header.sh_info(LE) as usize].relocs;
-        let untouched = moved.is_empty() || stored.is_empty();
-        return Ok(if untouched { stored.into() } else { relocs::rewrite(kind, stored, class.word, moved)?.into() });
+    match &image.sections[index].data {
+        None => out.extend_from_slice(stored),
+        Some(data) => match compression::detect::<Elf>(header, object.sections[index].name, stored)? {
+            Some(packed) => {
+                out.extend(packed.repack(data).map_err(|error| unsupported!("cannot compress a section: {error}"))?)
+            }
+            None => out.extend_from_slice(data),
+        },
     }
-    let Some(data) = &image.sections[index].data else { return Ok(stored.into()) };
-    Ok(match compression::detect::<Elf>(header, object.sections[index].name, stored)? {
-        Some(packed) => packed.repack(data).map_err(|error| unsupported!("cannot compress a section: {error}"))?.into(),
-        None => data.as_slice().into(),
-    })
+    for &MovedSymbol { index, value, size } in image.symbols.iter().take_while(|_| kind == elf::SHT_SYMTAB) {
+        class.store(out, start + index as usize * size_of::<Elf::Sym>() + class.st_value, &[value.0.into(), size]);
+    }
+    Ok(())
 }

@@ -25,7 +25,8 @@ pub(super) fn section(object: &Object, id: SectionId, text: &Text, placement: &P
     }
     out.extend(&data[copied..]);
 
-    for link in &placement.links {
+    let mut disturbs = map.disturbs();
+    for link in placement.links.iter().filter(|link| link.is_disturbed(&mut disturbs)) {
         let (start, end) = (map.byte(link.at).0 as usize, map.instruction_end(link.end()).0 as usize);
         let field = if end - start == link.len.into() {
             start + usize::from(link.field)..start + usize::from(link.field + link.size)

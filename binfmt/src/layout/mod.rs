@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use crate::Reason;
-use crate::lift::text::mark;
+use crate::lift::mark;
 use crate::lift::{Analysis, Function, Patch, Program, Wish};
 use crate::map::{ChangeKind, Map, Maps};
 use crate::model::{Object, Place, Rigid, SectionId};

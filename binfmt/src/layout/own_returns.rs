@@ -5,7 +5,8 @@
 
 use super::place::{Item, What};
 use crate::lift::decode::INT3;
-use crate::lift::text::{Link, Text, mark};
+use crate::lift::mark;
+use crate::lift::text::{Link, Text};
 
 /// The offset behind a jump's function at which code can be added, with nothing running into it.
 pub(super) fn site(data: &[u8], text: &Text, jump: u32) -> Option<u32> {

@@ -128,7 +128,7 @@ impl<'f> Placement<'f> {
             new: link.len.into(),
             what: What::Jump(link),
         }));
-        items.sort_by_key(|item| (item.at, item.kind()));
+        items.sort_by_key(|item| u64::from(item.at) << 8 | item.kind() as u64);
 
         let mut placement = Self { items, links, align, map: Map::default() };
         for round in 1.. {
@@ -177,9 +177,10 @@ impl<'f> Placement<'f> {
 
     /// True if any jump grew.
     fn widen(&mut self) -> bool {
-        let mut grew = false;
+        let (mut grew, mut disturbs) = (false, self.map.disturbs());
         for item in &mut self.items {
-            if let Some(link) = item.short_jump().filter(|link| !is_short(displacement(&self.map, link))) {
+            let jump = item.short_jump().filter(|link| link.is_disturbed(&mut disturbs));
+            if let Some(link) = jump.filter(|link| !is_short(displacement(&self.map, link))) {
                 item.new += u32::from(link.growth);
                 grew = true;
             }

@@ -3,7 +3,8 @@
 use super::place::{Item, What};
 use super::rigid::RigidRanges;
 use crate::Reason;
-use crate::lift::text::{Looks, mark};
+use crate::lift::mark;
+use crate::lift::text::Looks;
 use crate::lift::{Program, Wish};
 use crate::map::{ChangeKind, Map};
 use crate::model::{Place, Side};

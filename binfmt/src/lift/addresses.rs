@@ -7,8 +7,9 @@ use iced_x86::{Mnemonic, OpKind, Register};
 
 use super::analysis::Lifter;
 use super::decode::Reader;
+use super::mark;
 use super::sweep;
-use super::text::{Aligns, Looks, mark};
+use super::text::{Aligns, Looks};
 use super::trace::{How, Use};
 use crate::Reason;
 use crate::bytes::{read_int, read_uint, usizes};

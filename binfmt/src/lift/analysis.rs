@@ -6,7 +6,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::extent::{self, Extent, Regions};
-use super::text::{Text, Texts, mark};
+use super::mark;
+use super::text::{Text, Texts};
 use super::{Declared, addresses, gaps, pointers, sweep, tables, trace};
 use crate::Reason;
 use crate::model::{Object, Place, RelocKind, Rigid, Role, SectionId};

@@ -194,13 +194,16 @@ impl<'o> Reader<'o> {
 
     /// `None` if no instruction that padfn can move starts here.
     #[inline]
-    pub fn read(&mut self, at: u32) -> Option<Step<'o>> {
+    pub fn decode(&mut self, at: u32) -> Option<Instruction> {
         self.decoder.set_position(at as usize).ok()?;
         self.decoder.set_ip(at.into());
-        let instruction = self.decoder.decode();
-        if instruction.is_invalid() || instruction.op0_kind() == OpKind::NearBranch16 {
-            return None;
-        }
+        Some(self.decoder.decode()).filter(|found| !found.is_invalid() && found.op0_kind() != OpKind::NearBranch16)
+    }
+
+    /// As [`Self::decode`], with the relocations and the fields.
+    #[inline]
+    pub fn read(&mut self, at: u32) -> Option<Step<'o>> {
+        let instruction = self.decode(at)?;
         let end = at + instruction.len() as u32;
         let first_reloc = if self.resume.0 == at { self.resume.1 } else { self.relocs.rank(at) };
         let count = self.relocs[first_reloc..].iter().take_while(|reloc| reloc.offset < end).count();

@@ -279,7 +279,7 @@ impl<'p> Function<'p> {
         // A target that is deleted hands its part on.
         let deleted = self.patches.range(..id.place).rev().map(|(&place, _)| place);
         let mut places = [id.place].into_iter().chain(deleted).take_while(|&place| self.head(place) == id);
-        places.any(|place| text.has(place.offset, super::text::mark::TARGET))
+        places.any(|place| text.has(place.offset, super::mark::TARGET))
     }
 
     /// Whether a NOP is there for alignment, so that it may go when the code ahead of it moves.

@@ -10,8 +10,9 @@ use iced_x86::Code;
 use super::analysis::Lifter;
 use super::decode::{Reader, Step, common_filler, is_call, is_direct_branch, is_zeros, may_not_return};
 use super::hidden::{self, Hidden, Kind};
+use super::mark;
 use super::sweep;
-use super::text::{Aligns, Fill, Looks, Opaque, length_until, mark};
+use super::text::{Aligns, Fill, Looks, Opaque};
 use crate::Reason;
 use crate::bytes::usizes;
 use crate::model::{Object, Place, SectionId, SymbolKind};
@@ -193,7 +194,7 @@ fn find_live_fill(lifter: &mut Lifter, reader: &mut Reader) {
     let (id, mut at) = (reader.section, 0);
     loop {
         let text = lifter.text(id);
-        let start = at + length_until(&text.marks[at as usize..], mark::NOP) as u32;
+        let start = at + mark::length_until(&text.marks[at as usize..], mark::NOP) as u32;
         if start >= text.len() {
             return;
         }

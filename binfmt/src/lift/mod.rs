@@ -15,6 +15,7 @@ mod function;
 mod gaps;
 mod hidden;
 mod liveness;
+pub(crate) mod mark;
 mod pointers;
 mod seams;
 mod survey;
@@ -149,7 +150,7 @@ impl<'o> Program<'o> {
     fn is_cold(&self, place: Place) -> bool {
         // In a stripped file, a cold part is a range with an unwind entry of its own that is no function.
         let is_part = |frame: &Frame| {
-            !frame.continues && !self.analysis().text(frame.section).has(frame.range.start, text::mark::ENTRY)
+            !frame.continues && !self.analysis().text(frame.section).has(frame.range.start, mark::ENTRY)
         };
         self.declared.is_cold(self.object, place)
             || self.object.is_linked() && self.frame_holding(place).is_some_and(is_part)
@@ -159,7 +160,7 @@ impl<'o> Program<'o> {
     fn starts_function(&self, place: Place) -> bool {
         let is_entry = match self.is_complete {
             true => !self.declared.functions.at(place).is_empty(),
-            false => self.analysis().text(place.section).has(place.offset, text::mark::ENTRY),
+            false => self.analysis().text(place.section).has(place.offset, mark::ENTRY),
         };
         is_entry && !self.declared.starts_cold_part(self.object, place)
     }

@@ -1,8 +1,8 @@
 //! Pointers to code that stand in data, and the sections that hold them.
 
 use super::analysis::Lifter;
+use super::mark;
 use super::sweep;
-use super::text::mark;
 use crate::Reason;
 use crate::model::{Place, Rigid, Role, Section, SymbolKind};
 

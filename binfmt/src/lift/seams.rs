@@ -5,7 +5,7 @@ use object::elf;
 
 use super::Program;
 use super::decode::{Reader, Step, is_call, is_direct_branch, is_landing_mark, moves_stack};
-use super::text::mark;
+use super::mark;
 use crate::model::{Place, Reloc, Role};
 
 /// In the large code model, so many instructions lead from the thread-local operand to the call.

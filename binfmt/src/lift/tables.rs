@@ -11,8 +11,9 @@ use std::ops::Range;
 use foldhash::HashSet;
 
 use super::analysis::Lifter;
+use super::mark;
 use super::pointers;
-use super::text::{Looks, mark};
+use super::text::Looks;
 use super::trace::{How, Use};
 use crate::Reason;
 use crate::model::{Place, Reloc, RelocKind, Role, SectionId, SymbolKind};

@@ -10,7 +10,7 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 
 use super::analysis::Lifter;
 use super::decode::{Reader, Step, falls_through, has_memory_operand, is_call};
-use super::text::mark;
+use super::mark;
 use crate::model::{Place, Reloc, RelocKind, SectionId};
 use crate::skim::{Kind, skim};
 
@@ -93,6 +93,16 @@ struct Tracer<'t, 'o> {
 fn operand_register(instruction: &Instruction, operand: u32) -> Option<Register> {
     let is_register = operand < instruction.op_count() && instruction.op_kind(operand) == OpKind::Register;
     is_register.then(|| instruction.op_register(operand).full_register())
+}
+
+/// Whether an instruction works on a vector register, and has nothing to do with a general one.
+fn is_vector_bystander(instruction: &Instruction, register: Register) -> bool {
+    let may_be_implied = matches!(register, Register::RAX | Register::RCX | Register::RDX | Register::RDI);
+    let operands = [0, 1, 2, 3].map(|operand| instruction.op_register(operand));
+    let named = operands.into_iter().chain([instruction.memory_base(), instruction.memory_index()]);
+    operands[..2].iter().any(|operand| operand.is_vector_register())
+        && !may_be_implied
+        && named.into_iter().all(|named| named.full_register() != register)
 }
 
 impl Tracer<'_, '_> {
@@ -217,14 +227,20 @@ impl Tracer<'_, '_> {
 
     /// Carries a holder past at most `limit` instructions that go on and are seen to leave its register alone, and tells how
     /// many they are. Two values that meet among them still do at the next instruction.
-    fn pass_bystanders(&self, holder: &mut Holder, limit: usize) -> usize {
-        let object = self.lifter.object;
+    fn pass_bystanders(&mut self, holder: &mut Holder, limit: usize) -> usize {
+        let (object, register) = (self.lifter.object, holder.register);
         let data = &object.section(self.reader.section).data;
         let pass = |_: &usize| {
-            let skimmed = skim(data, holder.at, object.bitness);
-            let skimmed =
-                skimmed.filter(|it| matches!(it.kind(), Kind::Plain | Kind::Relative) && !it.may_use(holder.register));
-            skimmed.inspect(|skimmed| holder.at += skimmed.len).is_some()
+            let length = match skim(data, holder.at, object.bitness) {
+                Some(skimmed) if !matches!(skimmed.kind(), Kind::Plain | Kind::Relative) => None,
+                Some(skimmed) if !skimmed.may_use(register) => Some(skimmed.len),
+                _ => self
+                    .reader
+                    .decode(holder.at)
+                    .filter(|found| is_vector_bystander(found, register))
+                    .map(|found| found.len() as u32),
+            };
+            length.inspect(|length| holder.at += length).is_some()
         };
         (0..limit).take_while(pass).count()
     }
@@ -259,16 +275,6 @@ impl Tracer<'_, '_> {
     /// Notes what an instruction does with a held address. True if the register still holds it afterwards.
     fn transfer(&mut self, step: &Step, &Holder { register, address, .. }: &Holder) -> bool {
         let instruction = &step.instruction;
-        // Of the general registers, a vector instruction implies none but these.
-        let is_implied = matches!(register, Register::RAX | Register::RCX | Register::RDX | Register::RDI);
-        let parts = [instruction.memory_base(), instruction.memory_index()].into_iter();
-        let mut named = parts.chain((0..instruction.op_count()).map(|operand| instruction.op_register(operand)));
-        if instruction.op0_register().is_vector_register()
-            && !is_implied
-            && !named.any(|named| named.full_register() == register)
-        {
-            return true;
-        }
         let (mut reads, mut overwrites) = (false, false);
         for used in self
             .info

@@ -10,6 +10,9 @@ use crate::error::Result;
 use crate::model::{Object, Place, Rigid, Role, SectionId};
 use crate::sorted::{Position, Sorted};
 
+/// The most bytes of a section for whose fields room is made in advance.
+const RESERVE_LIMIT: usize = 1 << 19;
+
 /// All that the metadata says about the code that is to be edited.
 #[derive(Default)]
 pub(crate) struct Description {
@@ -81,7 +84,12 @@ impl<'s, 'a> Scan<'s, 'a> {
         if self.fields.len() <= host.index() {
             self.fields.resize(host.index() + 1, Vec::new());
         }
-        self.fields[host.index()].push(field);
+        let fields = &mut self.fields[host.index()];
+        if fields.capacity() == 0 && matches!(self.scope, Scope::Sections(_)) {
+            // Room that is never used costs no memory, and each step of growth would.
+            fields.reserve(self.object.section(host).data.len().min(RESERVE_LIMIT) / 2);
+        }
+        fields.push(field);
     }
 
     /// Records a length of code.

@@ -13,7 +13,7 @@ use crate::Reason;
 use crate::error::Result;
 use crate::image::Overlay;
 use crate::layout::{self, Choice, RigidRanges};
-use crate::lift::text::mark;
+use crate::lift::mark;
 use crate::lift::{Function, Program};
 use crate::loaded::Loaded;
 use crate::metadata::{self, Description};

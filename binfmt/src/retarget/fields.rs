@@ -96,7 +96,8 @@ fn size_section<'f>(object: &Object, host: SectionId, fields: &'f [Field], maps:
     let measures_code = |field: &Field| object.is_code(field.from().place.section);
     // A field mostly counts from where the one before counts from, or from where that ends.
     let mut recent = [None::<(Point, i64)>; 2];
-    let live = fields.iter().filter_map(|field| {
+    let mut live = Vec::with_capacity(fields.len());
+    let found = fields.iter().filter_map(|field| {
         if !measures_code(field) {
             return Some(Live { field, size: field.bytes.len() as u32, change: None });
         }
@@ -110,7 +111,7 @@ fn size_section<'f>(object: &Object, host: SectionId, fields: &'f [Field], maps:
         recent = [Some((field.from(), from)), Some((field.to(), to))];
         (to != from).then(|| Live { field, size: size(field, to - from), change: Some((to - from) as i32) })
     });
-    let mut live: Vec<_> = live.collect();
+    live.extend(found);
     loop {
         let mut map = Map::default();
         for Live { field, size, .. } in &mut live {

@@ -91,6 +91,7 @@ fn relocations(
             write_uint(field, read_uint(field).wrapping_add_signed(change));
         }
         if change != 0 || offset.0 != reloc.offset {
+            moved.reserve_exact(section.relocs.len() - index);
             moved.push(MovedReloc { index: reloc.index, offset, addend: reloc.addend.wrapping_add(change) });
         }
     }

@@ -152,6 +152,20 @@ impl Correspondence<'_> {
         }
     }
 
+    /// The first branch that does not reach the same target in both files.
+    pub fn stray_branch(&self) -> Option<&Branch> {
+        let mut segments = self.segments.as_deref().unwrap_or_default();
+        self.branches.iter().find(|branch| {
+            // Most stay well within their own segment, and they come in order.
+            segments = &segments[segments.iter().take_while(|segment| segment.old.end <= branch.from.offset).count()..];
+            let is_kept_by = |own: &Segment| {
+                (i64::from(own.old.start) + 1..own.old.end.into()).contains(&branch.old)
+                    && branch.new - branch.old == i64::from(own.new.start) - i64::from(own.old.start)
+            };
+            !segments.first().is_some_and(is_kept_by) && !self.is_same_target(branch.old, branch.new)
+        })
+    }
+
     fn start(&self, old: i64) -> Option<i64> {
         self.starts.get(&u32::try_from(old).ok()?).map(|&new| new.into())
     }

@@ -10,7 +10,7 @@ use super::linked::{Addresses, Linked};
 use super::{Pair, Verdict, codeview, debug, unwind, windows};
 use crate::bytes::Slice;
 use crate::dwo::Dwo;
-use crate::lift::text::mark;
+use crate::lift::mark;
 use crate::model::{Object, Place};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use super::code::same_bytes;
 use super::{Pair, Verdict, require};
-use crate::lift::text::mark;
+use crate::lift::mark;
 use crate::model::{Reloc, Role, SectionId, SymbolKind};
 
 pub(super) fn same_structure(pair: &Pair) -> Verdict {
@@ -85,11 +85,12 @@ pub(super) fn same_symbols(pair: &mut Pair) -> Verdict {
 }
 
 pub(super) fn same_branches(pair: &Pair) -> Verdict {
-    for branch in pair.moved.iter().flatten().flat_map(|section| &section.branches) {
-        let is_same = pair.section(branch.from.section).is_same_target(branch.old, branch.new);
-        require!(is_same, "{}: the instruction reaches another target in the output", pair.old.show(branch.from));
+    match pair.moved.iter().flatten().find_map(|section| section.stray_branch()) {
+        Some(branch) => {
+            Err(format!("{}: the instruction reaches another target in the output", pair.old.show(branch.from)))
+        }
+        None => Ok(()),
     }
-    Ok(())
 }
 
 pub(super) fn same_relocations(pair: &Pair) -> Verdict {

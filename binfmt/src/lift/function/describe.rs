@@ -12,7 +12,8 @@ pub use storage::{References, Storage};
 
 use super::{Function, Inst, InstId};
 use crate::lift::decode::{Reader, Step};
-use crate::lift::text::{Looks, mark};
+use crate::lift::mark;
+use crate::lift::text::Looks;
 use crate::source::is_meant_by;
 
 impl<'p> Function<'p> {

@@ -9,7 +9,7 @@ use super::{Function, InstId};
 use crate::bytes::usizes;
 use crate::error::{Error, Result};
 use crate::lift::decode::{NOP, falls_through, is_call, is_direct_branch, moves_stack};
-use crate::lift::text::mark;
+use crate::lift::mark;
 use crate::model::Place;
 
 /// No section of an object is aligned to more than a page.

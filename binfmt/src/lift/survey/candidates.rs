@@ -15,7 +15,7 @@ use super::walk::{Found, How, is_improbable};
 use crate::Reason;
 use crate::lift::decode::{INT3, falls_through, filler_end, is_direct_branch, may_not_return};
 use crate::lift::extent::FUNCTION_ALIGN;
-use crate::lift::text::mark;
+use crate::lift::mark;
 use crate::model::{Place, SymbolKind};
 
 /// Each round can find functions that vouch for more.

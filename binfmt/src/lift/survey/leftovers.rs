@@ -12,7 +12,8 @@ use crate::bytes::usizes;
 use crate::lift::decode::{INT3, common_filler, filler_end, is_nop};
 use crate::lift::extent::{self, Extent, FUNCTION_ALIGN, Regions};
 use crate::lift::hidden::{self, Hidden};
-use crate::lift::text::{Aligns, Fill, Looks, Opaque, Text, gap_length, mark};
+use crate::lift::mark;
+use crate::lift::text::{Aligns, Fill, Looks, Opaque, Text};
 use crate::model::{Object, Role, SectionId};
 use crate::skim::skim;
 
@@ -70,7 +71,7 @@ fn end_functions(survey: &mut Survey) {
 fn batches(text: &Text) -> Vec<Range<u32>> {
     let next = |&start: &u32| {
         let middle = (start + BATCH).min(text.len());
-        (start < text.len()).then(|| middle + gap_length(&text.marks[usizes(&(middle..text.len()))]) as u32)
+        (start < text.len()).then(|| middle + mark::gap_length(&text.marks[usizes(&(middle..text.len()))]) as u32)
     };
     std::iter::successors(Some(0), next).tuple_windows().map(|(start, end)| start..end).collect()
 }

@@ -13,7 +13,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::extent::{self, Extent, FUNCTION_ALIGN, Regions};
-use super::text::{Text, mark};
+use super::mark;
+use super::text::Text;
 use super::{Analysis, Declared};
 use crate::Reason;
 use crate::loaded::{ANNEX, Loaded};

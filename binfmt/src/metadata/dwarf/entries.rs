@@ -1,13 +1,13 @@
 //! The entries of `.debug_info`: their address ranges, and the lists that they lead to.
 
-use std::collections::hash_map::Entry as Slot;
 use std::ops::Range;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use gimli::constants::*;
-use gimli::{Abbreviation, AttributeSpecification, AttributeValue, EntriesRaw, UnitOffset, UnitType};
+use gimli::{AttributeValue, EntriesRaw, UnitOffset, UnitType};
 
 use super::lists::{self, Ends};
+use super::plans::{Plans, is_section_offset, matters};
 use super::split::SplitUnit;
 use super::unit::{self, Address, Header, Tables, Unit};
 use crate::Reason;
@@ -112,33 +112,6 @@ fn is_location(name: DwAt) -> bool {
     )
 }
 
-fn is_section_offset(form: DwForm, version: u16) -> bool {
-    form == DW_FORM_sec_offset || version < 4 && matches!(form, DW_FORM_data4 | DW_FORM_data8)
-}
-
-fn matters(spec: &AttributeSpecification, version: u16) -> bool {
-    matches!(spec.name(), DW_AT_low_pc | DW_AT_high_pc | DW_AT_entry_pc | DW_AT_call_return_pc | DW_AT_start_scope)
-        || matches!(spec.form(), DW_FORM_loclistx | DW_FORM_rnglistx | DW_FORM_indirect)
-        || is_section_offset(spec.form(), version)
-}
-
-/// How to read the entries that have one abbreviation.
-struct Plan<'a> {
-    abbreviation: &'a Abbreviation,
-    /// How many attributes there are up to the last that matters.
-    wanted: usize,
-    /// The bytes of all the attributes, if they are always as many.
-    size: Option<usize>,
-}
-
-impl<'a> Plan<'a> {
-    fn new(abbreviation: &'a Abbreviation, header: &Header) -> Self {
-        let specs = abbreviation.attributes();
-        let wanted = specs.iter().rposition(|spec| matters(spec, header.version())).map_or(0, |last| last + 1);
-        Self { abbreviation, wanted, size: specs.iter().map(|spec| spec.size(header)).sum() }
-    }
-}
-
 fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &Header, unit: &mut Unit) -> Result<()> {
     let start = header.offset().0 as u32;
     let length_field = start + u32::from(header.format().initial_length_size() - header.format().word_size());
@@ -151,7 +124,7 @@ fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &H
     let end = start + header.length_including_self() as u32;
     let data = &scan.object.section(info).data[..end as usize];
     let mut cursor = Cursor::new(data, start + header.header_size() as u32)?;
-    let mut plans = HashMap::default();
+    let mut plans = Plans::new(&abbreviations, header);
     // An assembler writes `DW_AT_high_pc` as a ULEB128. Its units alone may grow, as their references are all plain.
     let mut may_grow = false;
     let mut attributes = Vec::new();
@@ -161,24 +134,14 @@ fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &H
         if code == 0 {
             continue;
         }
-        let plan: &Plan = match plans.entry(code) {
-            Slot::Occupied(known) => known.into_mut(),
-            Slot::Vacant(slot) => slot
-                .insert(Plan::new(abbreviations.get(code).ok_or(gimli::Error::InvalidAbbreviationCode(code))?, header)),
-        };
-        let (specs, is_whole) = (plan.abbreviation.attributes(), is_root || may_grow);
-        if let Some(size) = plan.size.filter(|_| plan.wanted == 0 && !is_whole) {
-            cursor.take(size as u64)?;
-            continue;
-        }
-        let (at, rest) = (cursor.offset() - start, Slice::new(cursor.rest(), gimli::LittleEndian));
-        let mut entries = EntriesRaw::new(rest, header.encoding(), &abbreviations, UnitOffset(at as usize));
-        let (wanted, others) = specs.split_at(if is_whole { specs.len() } else { plan.wanted });
+        let plan = plans.get(code, is_root || may_grow)?;
         attributes.clear();
-        for &spec in wanted {
-            let at = start + entries.next_offset().0 as u32;
-            let value = entries.read_attribute_inline(spec)?.raw_value();
-            let bytes = at..start + entries.next_offset().0 as u32;
+        for &(skipped, spec) in &plan.steps {
+            cursor.take(skipped)?;
+            let (at, rest) = (cursor.offset(), Slice::new(cursor.rest(), gimli::LittleEndian));
+            let mut reader = EntriesRaw::new(rest, header.encoding(), &abbreviations, UnitOffset(0));
+            let value = reader.read_attribute_inline(spec)?.raw_value();
+            let bytes = at..cursor.take(reader.next_offset().0 as u64)?.end();
             match (spec.name(), spec.form(), value) {
                 (_, DW_FORM_indirect, _) => return Err(unsupported!("an attribute of indirect form")),
                 (DW_AT_language, ..) => may_grow = value.u16_value() == Some(DW_LANG_Mips_Assembler.0),
@@ -192,14 +155,14 @@ fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &H
                 _ => {}
             }
         }
-        entries.skip_attributes(others)?;
-        cursor.take(entries.next_offset().0 as u64 - u64::from(at))?;
+        cursor.take(plan.rest)?;
         let mut entry = Entry { scan, lists, unit, attributes: &attributes, may_grow };
         if std::mem::take(&mut is_root) {
             entry.read_bases()?;
         }
-        entry.describe(plan.abbreviation.tag())?;
+        entry.describe(plan.tag)?;
     }
+    lists.seen.reserve(lists.waiting.len());
     lists.waiting.sort_unstable_by_key(|(start, _)| start.position());
     for (start, kind) in lists.waiting.drain(..).filter(|&(start, _)| lists.seen.insert((start, unit.base))) {
         lists::describe(scan, &mut lists.ends, unit, kind, start)?;

@@ -7,6 +7,7 @@ mod aranges;
 mod entries;
 mod lines;
 mod lists;
+mod plans;
 pub(crate) mod split;
 mod unit;
 
@@ -28,6 +29,13 @@ pub(super) fn describe(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
 }
 
 fn describe_entries(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
+    for (id, section) in scan.object.all_sections() {
+        if let Role::Dwarf(Dwarf::Loclists | Dwarf::Rnglists) | Role::SplitDwarf(Dwarf::Loclists | Dwarf::Rnglists) =
+            section.role
+        {
+            lists::describe_headers(scan, id).map_err(|error| error.within(section.label()))?;
+        }
+    }
     let mut walk = entries::Walk::new(scan.object, split);
     for (id, section) in scan.object.sections_with(Role::Dwarf(Dwarf::Info)) {
         walk.section(scan, id).map_err(|error| error.within(section.label()))?;
@@ -36,15 +44,12 @@ fn describe_entries(scan: &mut Scan, split: &[SplitUnit]) -> Result<()> {
     Ok(())
 }
 
-/// The sections that can be read without the entries that refer to them.
+/// The sections that have nothing to do with the entries.
 fn describe_tables(scan: &mut Scan) -> Result<()> {
     for (id, section) in scan.object.all_sections() {
         match section.role {
             Role::Dwarf(Dwarf::Line) => lines::describe(scan, id),
             Role::Dwarf(Dwarf::Aranges) => aranges::describe(scan, id),
-            Role::Dwarf(Dwarf::Loclists | Dwarf::Rnglists) | Role::SplitDwarf(Dwarf::Loclists | Dwarf::Rnglists) => {
-                lists::describe_headers(scan, id)
-            }
             _ => Ok(()),
         }
         .map_err(|error| error.within(section.label()))?;

@@ -12,7 +12,7 @@ use super::Growth;
 use crate::layout::Patches;
 use crate::lift::Program;
 use crate::lift::decode::{falls_through, is_call, is_landing_mark, is_nop};
-use crate::lift::text::mark;
+use crate::lift::mark;
 use crate::metadata::Frame;
 use crate::metadata::state::{self, State};
 use crate::model::{Object, Place, Role, SectionId};

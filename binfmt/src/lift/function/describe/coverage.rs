@@ -2,7 +2,8 @@
 
 use crate::Reason;
 use crate::lift::Program;
-use crate::lift::text::{Looks, Opaque, mark};
+use crate::lift::mark;
+use crate::lift::text::{Looks, Opaque};
 use crate::model::{Place, Role};
 
 /// Bytes that are code, or look like it, and in which a pass can find nothing.

@@ -1,22 +1,20 @@
 //! Follows control through linked code, and notes every address that an instruction holds.
 
+mod notes;
+mod switches;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 
 use crate::Reason;
-use crate::bytes::{read_int, read_uint};
-use crate::lift::decode::{
-    INT3, common_filler, falls_through, filler_end, is_direct_branch, is_nop, is_zeros, may_not_return,
-};
+use crate::lift::decode::{INT3, common_filler, falls_through, filler_end, is_zeros, may_not_return};
 use crate::lift::extent::Regions;
-use crate::lift::text::{claim, claim_unless, code_length, gap_length, mark};
+use crate::lift::mark;
 use crate::model::{Object, Place, Rigid, SectionId};
-use crate::skim::{Kind, Skimmed, skim};
+use crate::skim::{Kind, skim};
 
-/// The most entries that are read from what may be a jump table.
-const TABLE_LIMIT: usize = 1 << 12;
 /// How many of the latest callees a walk of regions remembers.
 const CALLEES: usize = 1024;
 
@@ -143,23 +141,23 @@ impl<'w> Walker<'w> {
         roots.filter(|root| region.contains(root)).for_each(|root| self.pending.push(root));
         self.drain(&region, true);
         let mut at = region.start;
-        while let start = at + code_length(self.marks_in(at..region.end)) as u32
+        while let start = at + mark::code_length(self.marks_in(at..region.end)) as u32
             && start < region.end
         {
-            let end = start + gap_length(self.marks_in(start..region.end)) as u32;
+            let end = start + mark::gap_length(self.marks_in(start..region.end)) as u32;
             if filler_end(self.object, self.id, start..end) < end {
                 self.read_gap(start..end, &region);
             }
             at = end;
         }
-        self.finish(dispatches);
+        self.read_tables(dispatches);
     }
 
     /// Walks from one more place in a region.
     pub fn walk_more(&mut self, region: Range<u32>, root: u32) {
         self.pending.push(root);
         self.drain(&region, true);
-        self.finish(0);
+        self.read_tables(0);
     }
 
     /// Walks code that lies between the regions, where nothing but control itself says what is code.
@@ -168,7 +166,7 @@ impl<'w> Walker<'w> {
         let start = regions.holding(around.start).map_or(around.start, |before| before.end);
         self.pending.push(root);
         self.drain(&(start..around.end), false);
-        self.finish(0);
+        self.read_tables(0);
     }
 
     fn drain(&mut self, region: &Range<u32>, is_sized: bool) {
@@ -253,7 +251,7 @@ impl<'w> Walker<'w> {
         {
             let (kind, marks) = (skimmed.kind(), &mut self.marks[(at - base) as usize..]);
             if kind == Kind::Plain {
-                if has_origins && skimmed.has_word() || !claim_unless(marks, skimmed.len, 0) {
+                if has_origins && skimmed.has_word() || !mark::claim_unless(marks, skimmed.len, 0) {
                     break;
                 }
                 at = end;
@@ -262,7 +260,7 @@ impl<'w> Walker<'w> {
             let next = self.address + u64::from(end);
             let target = next.wrapping_add_signed(skimmed.distance()) & u64::MAX >> (64 - BITNESS);
             let may_name_code = kind == Kind::Relative && (self.origins[0].is_some() || self.code.contains(&target));
-            if may_name_code || !claim_unless(marks, skimmed.len, 0) {
+            if may_name_code || !mark::claim_unless(marks, skimmed.len, 0) {
                 break;
             }
             at = end;
@@ -310,158 +308,10 @@ impl<'w> Walker<'w> {
     /// Marks an instruction's bytes. Where two overlap, neither may change.
     fn claim(&mut self, range: Range<u32>) {
         let (marks, len) = (&mut self.marks[(range.start - self.base) as usize..], range.end - range.start);
-        if !claim_unless(marks, len, 0) {
-            claim(marks, len);
+        if !mark::claim_unless(marks, len, 0) {
+            mark::claim(marks, len);
             let range = range.start.saturating_sub(15)..range.end + 15;
             self.found.rigid.push(Rigid { section: self.id, range, reason: Reason::FixedSequence });
         }
-    }
-
-    /// Notes the addresses in an instruction. False if it is a call over data.
-    fn note(&mut self, instruction: &Instruction, region: &Range<u32>, is_proved: bool) -> bool {
-        if is_direct_branch(instruction) {
-            let how = match instruction.is_call_near() {
-                true => How::Called,
-                false if instruction.is_jcc_short_or_near() => How::BranchedTo,
-                false => How::JumpedTo,
-            };
-            return self.note_branch(how, instruction.near_branch_target(), instruction.next_ip(), region, is_proved);
-        }
-        let (base, index) = (instruction.memory_base(), instruction.memory_index());
-        let how = || match instruction.mnemonic() {
-            Mnemonic::Lea => How::Taken,
-            _ if index != Register::None => How::Tabled,
-            _ => How::Read(instruction.memory_size().size().clamp(1, 64) as u8),
-        };
-        if base == Register::RIP {
-            self.note_operand(instruction.memory_displacement64(), how);
-        } else {
-            if instruction.memory_displ_size() >= 4 {
-                let [absolute, rebased] = self.origins;
-                // 64-bit code reaches only tables from the image's base.
-                let rebased = rebased
-                    .filter(|_| base != Register::None && (index != Register::None || self.object.bitness == 32));
-                for origin in [absolute, rebased].into_iter().flatten() {
-                    let address = origin.wrapping_add(instruction.memory_displacement64())
-                        & u64::MAX >> (64 - self.object.bitness);
-                    let is_plain = origin == 0 && base == Register::None || instruction.mnemonic() == Mnemonic::Lea;
-                    self.note_operand(address, || if is_plain { how() } else { How::Tabled });
-                }
-            }
-            if instruction.flow_control() == FlowControl::IndirectBranch
-                && (instruction.op0_kind() == OpKind::Register || base != Register::None || index != Register::None)
-            {
-                self.found.dispatches.push(self.id.at(instruction.ip().wrapping_sub(self.address) as u32));
-            }
-        }
-        if self.origins[0].is_some() && matches!(instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Push | Mnemonic::Add)
-        {
-            let number = instruction.try_immediate(instruction.op_count().saturating_sub(1));
-            number.into_iter().for_each(|number| self.note_operand(number, || How::Taken));
-        }
-        true
-    }
-
-    fn note_operand(&mut self, address: u64, how: impl Fn() -> How) {
-        self.operands.push(address);
-        if self.code.contains(&address) {
-            self.operands_in_code.insert(address);
-            self.found.references.push((address, how()));
-        }
-    }
-
-    /// `next` is the address of the instruction behind the branch.
-    #[inline(always)]
-    fn note_branch(&mut self, how: How, address: u64, next: u64, region: &Range<u32>, is_proved: bool) -> bool {
-        let offset = u32::try_from(address.wrapping_sub(self.address)).ok().filter(|offset| region.contains(offset));
-        // `call 1f; 1: pop` learns its own address, and may jump over data to do so.
-        let pops = how == How::Called
-            && offset
-                .is_some_and(|at| address == next || address > next && matches!(self.data[at as usize], 0x58..=0x5f));
-        match offset.filter(|_| pops || how != How::Called) {
-            Some(at) if is_proved => self.pending.push(at),
-            Some(at) => self.marks[(at - self.base) as usize] |= mark::TARGET,
-            None if how == How::Called && self.was_called(address) => {}
-            None => self.found.references.push((address, how)),
-        }
-        !pops || address == next
-    }
-
-    /// Most calls go to a few functions, which need to be noted only once.
-    fn was_called(&mut self, address: u64) -> bool {
-        let slot = self.callees.get_mut((address >> 4) as usize % CALLEES);
-        slot.is_some_and(|slot| std::mem::replace(slot, address) == address)
-    }
-
-    /// Reads what control was not seen to reach in a region: the cases of a switch, and any tables. Only a block that
-    /// decodes up to its jump or return counts.
-    fn read_gap(&mut self, gap: Range<u32>, region: &Range<u32>) {
-        // Where each instruction starts, and those that may hold an address.
-        let (mut starts, mut block) = (Vec::new(), Vec::new());
-        let (mut instruction, mut at) = (Instruction::default(), gap.start);
-        while at < gap.end {
-            let filler = common_filler(&self.data[at as usize..]).filter(|_| starts.is_empty());
-            let is_blank = |it: &Skimmed| {
-                it.kind() == Kind::Return || it.kind() == Kind::Plain && (self.origins == [None; 2] || !it.has_word())
-            };
-            if let Some(length) = filler {
-                at += length as u32;
-                continue;
-            }
-            let (len, stops) = match skim(self.data, at, self.object.bitness).filter(is_blank) {
-                Some(blank) => (blank.len, blank.kind() == Kind::Return),
-                None if !self.decode(at, &mut instruction) || is_improbable(&instruction) => break,
-                None if starts.is_empty() && (is_nop(&instruction) || instruction.code() == Code::Int3) => {
-                    at += instruction.len() as u32;
-                    continue;
-                }
-                None => {
-                    block.push(instruction);
-                    (instruction.len() as u32, !falls_through(&instruction))
-                }
-            };
-            starts.push(at);
-            at += len;
-            if at < gap.end && !stops {
-                continue;
-            }
-            let addresses = self.address + u64::from(starts[0])..self.address + u64::from(at);
-            if at > gap.end || self.operands_in_code.range(addresses).next().is_some() {
-                break;
-            }
-            self.found.blocks.push(self.id.at(starts[0]));
-            starts.drain(..).for_each(|start| self.marks[(start - self.base) as usize] |= mark::TENTATIVE);
-            block.drain(..).for_each(|instruction| _ = self.note(&instruction, region, false));
-        }
-    }
-
-    /// If the code jumps through a register, reads each address that it uses as a table, in each way that compilers
-    /// write one, for as long as the entries land in code.
-    fn finish(&mut self, earlier_dispatches: usize) {
-        let mut operands = std::mem::take(&mut self.operands);
-        if self.found.dispatches.len() > earlier_dispatches {
-            operands.sort_unstable();
-            operands.dedup();
-            for (nth, &table) in operands.iter().enumerate() {
-                let bytes = self.object.bytes_at(table);
-                let room = operands.get(nth + 1).map_or(usize::MAX, |next| (next - table) as usize);
-                let bytes = &bytes[..bytes.len().min(room.max(8))];
-                let mut read = |size: usize, target: &dyn Fn(&[u8]) -> u64| {
-                    let targets = bytes.chunks_exact(size).take(TABLE_LIMIT).map(target);
-                    let targets = targets.take_while(|target| self.code.contains(target));
-                    self.found.references.extend(targets.map(|target| (target, How::Tabled)));
-                };
-                read(4, &|entry| table.wrapping_add_signed(read_int(entry)));
-                if let Some(base) = self.origins[1] {
-                    read(4, &|entry| base.wrapping_add_signed(read_int(entry)));
-                }
-                if self.origins[0].is_some() {
-                    read(self.object.pointer_size().into(), &read_uint);
-                }
-            }
-        }
-        operands.clear();
-        self.operands_in_code.clear();
-        self.operands = operands;
     }
 }

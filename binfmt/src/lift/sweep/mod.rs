@@ -1,17 +1,19 @@
 //! Proves bytes to be code, by following control from the places where it is known to arrive.
 
-use std::ops::Range;
+mod skimming;
+mod trial;
 
-use foldhash::HashSet;
 use iced_x86::FlowControl;
 
 use super::analysis::Lifter;
-use super::decode::{INT3, Reader, Step, falls_through, is_direct_branch, is_zeros, may_not_return};
+use super::decode::{INT3, Reader, Step, falls_through, is_direct_branch, may_not_return};
 use super::extent::Extent;
-use super::text::{Link, claim_unless, mark};
+use super::mark;
+use super::text::Link;
 use crate::Reason;
 use crate::model::{Place, RelocKind, Rigid, SectionId, SymbolKind};
-use crate::skim::{Kind, skim};
+use skimming::skim_on;
+pub(super) use trial::{is_plausible, tentatively};
 
 const RET: u8 = 0xc3;
 /// What a function with a split stack calls for more.
@@ -141,59 +143,6 @@ fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<
     Some(())
 }
 
-/// Does what [`run`] would for the instructions from `at` on that go on and need no closer look, and tells where they end. They
-/// lie within the function, or the stretch between two functions, that the first lies in.
-fn skim_on<const BITNESS: u32>(
-    lifter: &mut Lifter,
-    id: SectionId,
-    mut at: u32,
-    covered: &Range<u32>,
-    pending: &mut Vec<Place>,
-) -> u32 {
-    let (object, section) = (lifter.object, lifter.object.section(id));
-    let (data, mut index) = (&section.data[..], section.relocs.rank(at));
-    let limit = if covered.is_empty() { lifter.sized[id.index()].around(at, section.len()).end } else { covered.end };
-    let field_of = |index: usize| section.relocs.get(index).map_or(u32::MAX, |reloc| reloc.offset);
-    let (mut relocated, mut text) = (field_of(index), &mut lifter.found.texts[id]);
-    while let Some(skimmed) = skim(data, at, BITNESS)
-        && let end = at + skimmed.len
-        && end < limit
-    {
-        let marks = &mut text.marks[at as usize..];
-        let (field, size) = skimmed.relative_field();
-        match skimmed.kind() {
-            Kind::Plain if end <= relocated && claim_unless(marks, skimmed.len, mark::ENTRY) => {}
-            Kind::Branch if end <= relocated => {
-                let target = u32::try_from(i64::from(end) + skimmed.distance()).ok();
-                let Some(target) = target.filter(|target| covered.contains(target)) else { break };
-                if !claim_unless(marks, skimmed.len, mark::ENTRY) {
-                    break;
-                }
-                let (len, field, size, growth) = (skimmed.len as u8, field as u8, size as u8, 4 * u8::from(size == 1));
-                text.links.push(Link { target: target.into(), at, len, field, size, growth, beyond: None });
-                text.mark(target, mark::TARGET);
-                pending.push(id.at(target));
-            }
-            // The one relocation of the instruction fills its relative operand, and has nothing to do with this object's code.
-            Kind::Call | Kind::Relative if BITNESS == 64 && relocated == at + field && field_of(index + 1) >= end => {
-                let (reloc, symbol) = (&section.relocs[index], object.symbol_of(&section.relocs[index]));
-                let is_plain =
-                    reloc.size == 4 && reloc.kind != RelocKind::GotBase && !symbol.name.starts_with(MORE_STACK);
-                let is_elsewhere = symbol.section.is_none_or(|section| !lifter.leads_to_code[section.index()]);
-                if !(is_plain && is_elsewhere && !covered.is_empty() && claim_unless(marks, skimmed.len, mark::ENTRY)) {
-                    break;
-                }
-                lifter.set_bias(id, index, (end - relocated).into());
-                index += 1;
-                (relocated, text) = (field_of(index), &mut lifter.found.texts[id]);
-            }
-            _ => break,
-        }
-        at = end;
-    }
-    at
-}
-
 /// Marks an instruction's bytes. Two instructions may share bytes only as a jump over a prefix makes them.
 fn claim(lifter: &mut Lifter, id: SectionId, step: &Step) -> Option<()> {
     let marks = &mut lifter.text_mut(id).marks[step.at as usize..=step.end as usize];
@@ -320,60 +269,4 @@ fn is_mention(lifter: &Lifter, reader: &mut Reader, step: &Step) -> bool {
     }
     let mut sections = step.relocs.iter().filter_map(|reloc| lifter.object.symbol_of(reloc).section);
     step.resolved_target().is_some() || sections.any(|section| lifter.leads_to_code[section.index()])
-}
-
-/// Whether all that control would reach from `root` decodes and fits the code that is already known.
-pub(super) fn is_plausible(lifter: &mut Lifter, root: Place) -> bool {
-    let mut reader = Reader::new(lifter.object, root.section);
-    let text = &lifter.found.texts[root.section];
-    let mut seen = HashSet::default();
-    let mut pending = vec![root.offset];
-    while let Some(at) = pending.pop() {
-        if text.has(at, mark::START | mark::ENTRY) || !seen.insert(at) {
-            continue;
-        }
-        let Some(step) = reader.read(at).filter(Step::relocs_fit).filter(|_| lifter.trial_budget > 0) else {
-            return false;
-        };
-        lifter.trial_budget -= 1;
-        let collides = (step.at..step.end).any(|at| text.has(at, mark::START | mark::BODY | mark::ENTRY));
-        if collides || is_zeros(&step.instruction) {
-            return false;
-        }
-        if is_direct_branch(&step.instruction) && step.resolved_target().is_some() {
-            let Some(target) = reader.destination(&step) else { return false };
-            // A callee is judged when it is reached.
-            pending.extend(Some(target.offset).filter(|&at| at < text.len() && !step.instruction.is_call_near()));
-        }
-        let stops = may_not_return(&step.instruction);
-        if falls_through(&step.instruction) && !stops && !(step.is_nop() && step.end == text.len()) {
-            pending.push(step.end);
-        }
-    }
-    true
-}
-
-/// Decodes each unreached gap from its start, so that tables can be tried against the boundaries, and so that the
-/// tables of nested switches are seen.
-pub(super) fn tentatively(lifter: &mut Lifter) {
-    for id in lifter.code_sections() {
-        let mut reader = Reader::new(lifter.object, id);
-        for gap in lifter.text(id).gaps() {
-            let mut at = gap.start;
-            while let Some(step) = (at < gap.end)
-                .then(|| reader.read(at))
-                .flatten()
-                .filter(|step| step.end <= gap.end && step.relocs_fit() && !is_zeros(&step.instruction))
-            {
-                lifter.mark(id.at(at), mark::TENTATIVE);
-                if !falls_through(&step.instruction) {
-                    lifter.mark(id.at(step.end), mark::AFTER_STOP);
-                }
-                if is_mention(lifter, &mut reader, &step) {
-                    lifter.text_mut(id).mentions.push(at);
-                }
-                at = step.end;
-            }
-        }
-    }
 }
