@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::{self, File, Permissions};
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,8 @@ use crate::error::{Context, Result};
 
 /// The most that is read from a pipe or a device, which tell no size.
 const STREAM_LIMIT: u64 = 1 << 30;
+/// A larger write makes Linux take huge pages for the file, which in a virtual machine the host often has to supply first.
+const WRITE_SIZE: usize = 256 << 10;
 
 pub(crate) struct InputFile {
     pub bytes: Vec<u8>,
@@ -83,20 +85,10 @@ pub(crate) struct OutputFile<'b> {
 }
 
 impl OutputFile<'_> {
-    /// Large writes let the system use large pages for the file.
-    fn write_to(&self, mut file: &File) -> io::Result<()> {
-        let mut slices: Vec<_> =
-            self.pieces.iter().filter(|piece| !piece.is_empty()).map(|piece| IoSlice::new(piece)).collect();
-        let mut rest = &mut slices[..];
-        while !rest.is_empty() {
-            match file.write_vectored(rest) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => IoSlice::advance_slices(&mut rest, written),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+    fn write_to(&self, file: &File) -> io::Result<()> {
+        let mut writer = BufWriter::with_capacity(WRITE_SIZE, file);
+        self.pieces.iter().flat_map(|piece| piece.chunks(WRITE_SIZE)).try_for_each(|chunk| writer.write_all(chunk))?;
+        writer.flush()
     }
 
     /// Writes beside the destination, and tells where that is behind any symbolic link. A device is written at once.

@@ -136,7 +136,7 @@ pub(crate) fn uleb_len(value: u64) -> u32 {
 
 /// Appends `value` as a ULEB128 of exactly `length` bytes.
 pub(crate) fn push_uleb(out: &mut Vec<u8>, value: u64, length: u32) {
-    out.extend((0..length).map(|nth| value.unbounded_shr(7 * nth) as u8 & 0x7f | u8::from(nth + 1 < length) << 7));
+    (0..length).for_each(|nth| out.push(value.unbounded_shr(7 * nth) as u8 & 0x7f | u8::from(nth + 1 < length) << 7));
 }
 
 pub(crate) fn usizes(range: &Range<u32>) -> Range<usize> {

@@ -75,21 +75,23 @@ impl<'s, 'a> Scan<'s, 'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, host: SectionId, field: Field) {
         if matches!(self.scope, Scope::Places(is_wanted) if !is_wanted(field.to().place) && !is_wanted(field.from().place))
         {
             return;
         }
-        if self.fields.len() <= host.index() {
-            self.fields.resize(host.index() + 1, Vec::new());
+        if self.fields.get(host.index()).is_none_or(Vec::is_empty) {
+            self.open(host);
         }
-        let fields = &mut self.fields[host.index()];
-        if fields.capacity() == 0 && matches!(self.scope, Scope::Sections(_)) {
-            // Room that is never used costs no memory, and each step of growth would.
-            fields.reserve(self.object.section(host).data.len().min(RESERVE_LIMIT) / 2);
-        }
-        fields.push(field);
+        self.fields[host.index()].push(field);
+    }
+
+    /// Makes room for a section's fields. Room that is never used costs no memory, and each step of growth would.
+    #[cold]
+    fn open(&mut self, host: SectionId) {
+        self.fields.resize(self.fields.len().max(host.index() + 1), Vec::new());
+        self.fields[host.index()].reserve(self.object.section(host).data.len().min(RESERVE_LIMIT) / 2);
     }
 
     /// Records a length of code.
@@ -149,6 +151,10 @@ fn settle(role: Role, fields: &mut Vec<Field>) -> Vec<Rigid> {
     let is_debug = matches!(role, Role::Dwarf(_) | Role::SplitDwarf(_) | Role::CodeView | Role::Fpo);
     let reason = if is_debug { Reason::DebugInfo } else { Reason::UnwindInfo };
     let mut rigid = Vec::new();
+    // Most sections are read in order.
+    if fields.is_sorted_by(|one, next| one.bytes.start < next.bytes.start && one.bytes.end <= next.bytes.start) {
+        return rigid;
+    }
     fields.sort_by_key(|field| u64::from(field.bytes.start) << 32 | u64::from(field.bytes.end));
     fields.dedup_by(|next, kept| {
         let clash = next.bytes.start < kept.bytes.end;

@@ -89,6 +89,9 @@ pub(crate) fn write(out: &mut Vec<u8>, data: &[u8], field: &Field, change: i64, 
 fn size_section<'f>(object: &Object, host: SectionId, fields: &'f [Field], maps: &Maps) -> (Vec<Live<'f>>, Map) {
     let mut trial = Vec::new();
     let mut size = |field: &Field, change: i64| {
+        if field.form == Form::Fixed {
+            return field.bytes.len() as u32;
+        }
         trial.clear();
         let fits = change != 0 && write(&mut trial, &object.section(host).data, field, change, 0).is_some();
         (if fits { trial.len() } else { field.bytes.len() }) as u32

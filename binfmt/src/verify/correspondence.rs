@@ -173,6 +173,7 @@ impl Correspondence<'_> {
     /// Whether the input's byte at `old` stands at `new`.
     pub fn is_same_byte(&self, old: u32, new: u32) -> bool {
         match self.find(i64::from(old) + 1) {
+            Found::Exactly(expected) if i64::from(new) + 1 == expected => true,
             Found::InRun { old: run, new: new_run, .. } if old + 1 == run.start => new + 1 == new_run.start,
             _ => {
                 self.is_near(i64::from(old) + 1, i64::from(new) + 1)

@@ -3,8 +3,9 @@
 use foldhash::HashSet;
 
 use super::is_mention;
+use crate::bytes::usizes;
 use crate::lift::analysis::Lifter;
-use crate::lift::decode::{Reader, Step, falls_through, is_direct_branch, is_zeros, may_not_return};
+use crate::lift::decode::{Reader, Step, common_filler, falls_through, is_direct_branch, is_zeros, may_not_return};
 use crate::lift::mark;
 use crate::model::Place;
 
@@ -45,7 +46,13 @@ pub(in crate::lift) fn tentatively(lifter: &mut Lifter) {
     for id in lifter.code_sections() {
         let mut reader = Reader::new(lifter.object, id);
         for gap in lifter.text(id).gaps() {
-            let mut at = gap.start;
+            let (section, mut at) = (lifter.object.section(id), gap.start);
+            let plain_end =
+                section.relocs.get(section.relocs.rank(at)).map_or(gap.end, |reloc| gap.end.min(reloc.offset));
+            while let Some(length) = common_filler(&section.data[usizes(&(at..plain_end))]) {
+                lifter.mark(id.at(at), mark::TENTATIVE);
+                at += length as u32;
+            }
             while let Some(step) = (at < gap.end)
                 .then(|| reader.read(at))
                 .flatten()

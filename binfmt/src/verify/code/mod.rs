@@ -67,12 +67,14 @@ pub(super) fn compare<'p>(
             pieces.peek().map(|piece| piece.range.start),
             dead_fills.peek().map(|fill| fill.range.start),
             insertions.peek().map(|(place, _)| place.offset),
-            pair.old.is_win64().then(|| text.regions.holding(walk.old.at).map_or(0, |region| region.end)),
+            pair.old.is_win64().then(|| text.regions.holding(walk.old.at).map_or(0, |region| region.end - 1)),
         ];
         let same_run = if bitness == 64 { Walk::same_run::<64> } else { Walk::same_run::<32> };
         same_run(&mut walk, events.into_iter().flatten().fold(old.len(), u32::min))?;
         let at = walk.old.at;
-        if let Some(piece) = pieces.next_if(|piece| piece.range.start == at) {
+        if at == old.len() {
+            break;
+        } else if let Some(piece) = pieces.next_if(|piece| piece.range.start == at) {
             walk.opaque(piece)?;
         } else if let Some(fill) = dead_fills.next_if(|fill| fill.range.start == at) {
             walk.dead_fill(fill.range.clone());

@@ -16,7 +16,7 @@ fn common_length(old: &[u8], new: &[u8], start: u32, limit: u32) -> u32 {
 }
 
 impl Walk<'_> {
-    /// Passes the instructions that end ahead of `limit`, for as long as they can be skimmed and have the same bytes in both
+    /// Passes the instructions that end by `limit`, for as long as they can be skimmed and have the same bytes in both
     /// files. Only the distances of branches may differ.
     pub(super) fn same_run<const BITNESS: u32>(&mut self, limit: u32) -> Verdict {
         let old = &self.old.section.data[self.old.at as usize..];
@@ -26,7 +26,7 @@ impl Walk<'_> {
         let (mut length, mut same, mut last) = (0, 0, Kind::Plain);
         while let Some(before) = skim(old, length, BITNESS)
             && let end = length + before.len
-            && end < limit
+            && end <= limit
         {
             if same < end {
                 same = common_length(old, new, length, limit);
