@@ -40,6 +40,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// List the returns that come too early, or what other passes would change, and exit 1 if there are any
     #[command(after_help = examples::AUDIT)]

@@ -27,12 +27,18 @@ pub(super) fn detect<'a, Elf: FileHeader<Endian = LittleEndian>>(
     stored: &'a [u8],
 ) -> Result<Option<Packed<'a>>> {
     let cut_short = || damaged!("the compression header is cut short");
+    let is_loaded = section.sh_flags(LE).contains(elf::SHF_ALLOC) || section.sh_flags(LE).contains(elf::SHF_EXECINSTR);
     if section.sh_flags(LE).contains(elf::SHF_COMPRESSED) {
+        if is_loaded {
+            return Err(damaged!("it is compressed, which nothing that is loaded may be"));
+        }
         let (header, stream) = pod::from_bytes::<Elf::CompressionHeader>(stored).map_err(|()| cut_short())?;
         let (method, size) = (header.ch_type(LE), header.ch_size(LE).into());
         return Ok(Some(Packed { header: pod::bytes_of(header), stream, method, size }));
     }
-    let Some(rest) = stored.strip_prefix(GNU_MAGIC).filter(|_| name.starts_with(b".zdebug_")) else { return Ok(None) };
+    let Some(rest) = stored.strip_prefix(GNU_MAGIC).filter(|_| name.starts_with(b".zdebug_") && !is_loaded) else {
+        return Ok(None);
+    };
     let (size, stream) = rest.split_first_chunk().ok_or_else(cut_short)?;
     Ok(Some(Packed { header: &stored[..12], stream, method: elf::ELFCOMPRESS_ZLIB, size: u64::from_be_bytes(*size) }))
 }

@@ -23,6 +23,9 @@ pub(crate) use filler::dead_filler;
 use place::Placement;
 pub(crate) use rigid::RigidRanges;
 
+/// What an object's code may grow by, beyond 16 times its size. A section's alignment can ask for any amount of fill.
+const SPARE_GROWTH: i64 = 64 << 20;
+
 pub(crate) type Patches<'f> = BTreeMap<Place, Cow<'f, Patch>>;
 
 /// The edits that are taken, and those that are not.
@@ -107,11 +110,19 @@ impl<'f> Layout<'f> {
     /// On failure, the ranges that must be rigid too.
     pub fn solve(program: &Program, patches: &'f Patches, rigid: &RigidRanges) -> Result<Self, Vec<Rigid>> {
         let (mut placements, mut conflicts) = (Vec::new(), Vec::new());
+        let mut allowance = SPARE_GROWTH;
         let patches: Vec<_> = patches.iter().map(|(&place, patch)| (place, &**patch)).collect();
         for patches in patches.chunk_by(|one, next| one.0.section == next.0.section) {
             let id = patches[0].0.section;
+            allowance += 16 * i64::from(program.object.section(id).len());
             match Placement::solve(program, id, patches, rigid) {
-                Ok(placement) => placements.push((id, placement)),
+                Ok(placement) if placement.map.growth() > allowance => {
+                    conflicts.push(Rigid::whole(id, Reason::FieldOverflow));
+                }
+                Ok(placement) => {
+                    allowance -= placement.map.growth();
+                    placements.push((id, placement));
+                }
                 Err(found) => conflicts.extend(found),
             }
         }

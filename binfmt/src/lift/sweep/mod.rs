@@ -101,7 +101,12 @@ fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<
     let mut covered = lifter.sized[id.index()].holding(at).cloned().unwrap_or(0..0);
     loop {
         let skim_on = if object.bitness == 64 { skim_on::<64> } else { skim_on::<32> };
-        at = skim_on(lifter, id, at, &covered, pending);
+        let goes_on;
+        (at, goes_on) = skim_on(lifter, id, at, &covered, pending);
+        if !goes_on {
+            stop(lifter, id.at(at), covered.contains(&at));
+            break;
+        }
         if at >= size || lifter.has(id.at(at), mark::START) {
             break;
         }
@@ -116,17 +121,7 @@ fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<
             break;
         }
         if !falls_through(&step.instruction) {
-            // A trap that stops speculation past a return is no fill.
-            let data = &object.section(id).data;
-            let is_trap = |at: u32| data.get(at as usize) == Some(&INT3);
-            if is_trap(at)
-                && (covered.contains(&at) || !is_trap(at + 1))
-                && !lifter.has(id.at(at), !(mark::AFTER_STOP | mark::TENTATIVE))
-            {
-                lifter.mark(id.at(at), mark::START);
-                at += 1;
-            }
-            lifter.mark(id.at(at), mark::AFTER_STOP);
+            stop(lifter, id.at(at), covered.contains(&at));
             break;
         }
         if !covered.contains(&at) {
@@ -141,6 +136,20 @@ fn run(lifter: &mut Lifter, reader: &mut Reader, mut at: u32, pending: &mut Vec<
         }
     }
     Some(())
+}
+
+/// Marks the end of an instruction that does not fall through. A trap that stops speculation past it is no fill.
+fn stop(lifter: &mut Lifter, mut end: Place, is_within_function: bool) {
+    let has_trap = match lifter.object.section(end.section).data[end.offset as usize..] {
+        [INT3, INT3, ..] => is_within_function,
+        [INT3, ..] => true,
+        _ => false,
+    };
+    if has_trap && !lifter.has(end, !(mark::AFTER_STOP | mark::TENTATIVE)) {
+        lifter.mark(end, mark::START);
+        end.offset += 1;
+    }
+    lifter.mark(end, mark::AFTER_STOP);
 }
 
 /// Marks an instruction's bytes. Two instructions may share bytes only as a jump over a prefix makes them.

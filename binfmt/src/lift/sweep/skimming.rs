@@ -9,15 +9,15 @@ use crate::lift::text::Link;
 use crate::model::{Place, RelocKind, SectionId};
 use crate::skim::{Kind, skim};
 
-/// Does what [`super::run`] would for the instructions from `at` on that go on and need no closer look, and tells where they end. They
-/// lie within the function, or the stretch between two functions, that the first lies in.
+/// Does what [`super::run`] would for the instructions from `at` on that need no closer look. Tells where they end, and whether
+/// control goes on there. They lie within the function, or the stretch between two functions, that the first lies in.
 pub(super) fn skim_on<const BITNESS: u32>(
     lifter: &mut Lifter,
     id: SectionId,
     mut at: u32,
     covered: &Range<u32>,
     pending: &mut Vec<Place>,
-) -> u32 {
+) -> (u32, bool) {
     let (object, section) = (lifter.object, lifter.object.section(id));
     let (data, mut index) = (&section.data[..], section.relocs.rank(at));
     let limit = if covered.is_empty() { lifter.sized[id.index()].around(at, section.len()).end } else { covered.end };
@@ -25,19 +25,21 @@ pub(super) fn skim_on<const BITNESS: u32>(
     let (mut relocated, mut text) = (field_of(index), &mut lifter.found.texts[id]);
     while let Some(skimmed) = skim(data, at, BITNESS)
         && let end = at + skimmed.len
-        && end < limit
+        && let goes_on = !matches!(skimmed.kind(), Kind::Jump | Kind::Return)
+        && end + u32::from(goes_on) <= limit
     {
         let marks = &mut text.marks[at as usize..];
         let (field, size) = skimmed.relative_field();
         match skimmed.kind() {
-            Kind::Plain if end <= relocated && mark::claim_unless(marks, skimmed.len, mark::ENTRY) => {}
-            Kind::Branch if end <= relocated => {
+            Kind::Plain | Kind::Return if end <= relocated && mark::claim_unless(marks, skimmed.len, mark::ENTRY) => {}
+            Kind::Branch | Kind::Jump if end <= relocated => {
                 let target = u32::try_from(i64::from(end) + skimmed.distance()).ok();
                 let Some(target) = target.filter(|target| covered.contains(target)) else { break };
                 if !mark::claim_unless(marks, skimmed.len, mark::ENTRY) {
                     break;
                 }
-                let (len, field, size, growth) = (skimmed.len as u8, field as u8, size as u8, 4 * u8::from(size == 1));
+                let growth = if size == 1 { 3 + u8::from(goes_on) } else { 0 };
+                let (len, field, size) = (skimmed.len as u8, field as u8, size as u8);
                 text.links.push(Link { target: target.into(), at, len, field, size, growth, beyond: None });
                 text.mark(target, mark::TARGET);
                 pending.push(id.at(target));
@@ -61,7 +63,10 @@ pub(super) fn skim_on<const BITNESS: u32>(
             }
             _ => break,
         }
+        if !goes_on {
+            return (end, false);
+        }
         at = end;
     }
-    at
+    (at, true)
 }
