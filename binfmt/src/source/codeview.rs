@@ -11,18 +11,35 @@ use crate::metadata::codeview::{LINES, each_subsection};
 use crate::model::{Object, Place, Role, Section};
 
 const STRINGS: u64 = 0xf3;
-const CHECKSUMS: u64 = 0xf4;
+pub(super) const CHECKSUMS: u64 = 0xf4;
 const HAS_COLUMNS: u64 = 1;
 /// The line numbers that mark code with no source.
 pub(super) const HIDDEN: [u32; 3] = [0, 0xfe_efee, 0xf0_0f00];
 
-struct Row {
-    start: Place,
+pub(super) struct Row {
+    pub start: Place,
     /// Where the stretch of code ends.
-    limit: u32,
-    file: u32,
-    line: u32,
-    column: u32,
+    pub limit: u32,
+    pub file: u32,
+    pub line: u32,
+    pub column: u32,
+}
+
+/// Adds the rows of a line subsection, whose code starts at `code`.
+pub(super) fn read_rows(code: Place, mut body: Cursor, found: &mut Vec<Row>) -> Result<()> {
+    body.take(6)?;
+    let (flags, limit) = (body.uint(2)?, code.plus(body.uint(4)?).offset);
+    while !body.is_empty() {
+        let (file, count, _size) = (body.uint(4)? as u32, body.uint(4)?, body.uint(4)?);
+        let mut rows = body.take(8 * count)?;
+        let mut columns = body.take(if flags & HAS_COLUMNS == 0 { 0 } else { 4 * count })?;
+        while !rows.is_empty() {
+            let (start, line) = (code.plus(rows.uint(4)?), rows.uint(4)? as u32 & 0xff_ffff);
+            let column = if columns.is_empty() { 0 } else { columns.uint(4)? as u32 & 0xffff };
+            found.push(Row { start, limit, file, line, column });
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default)]
@@ -54,28 +71,12 @@ impl<'o> Lines<'o> {
                         let symbol = object.symbol_of(reloc);
                         object.place(symbol.section?, symbol.value.checked_add(reloc.addend)?)
                     });
-                    start.map(|start| self.read_blocks(start, body)).transpose()?;
+                    start.map(|start| read_rows(start, body, &mut self.rows)).transpose()?;
                 }
                 _ => {}
             }
             Ok(())
         })
-    }
-
-    fn read_blocks(&mut self, code: Place, mut body: Cursor) -> Result<()> {
-        body.take(6)?;
-        let (flags, limit) = (body.uint(2)?, code.plus(body.uint(4)?).offset);
-        while !body.is_empty() {
-            let (file, count, _size) = (body.uint(4)? as u32, body.uint(4)?, body.uint(4)?);
-            let mut rows = body.take(8 * count)?;
-            let mut columns = body.take(if flags & HAS_COLUMNS == 0 { 0 } else { 4 * count })?;
-            while !rows.is_empty() {
-                let (start, line) = (code.plus(rows.uint(4)?), rows.uint(4)? as u32 & 0xff_ffff);
-                let column = if columns.is_empty() { 0 } else { columns.uint(4)? as u32 & 0xffff };
-                self.rows.push(Row { start, limit, file, line, column });
-            }
-        }
-        Ok(())
     }
 
     pub fn at(&self, place: Place) -> Option<Location> {

@@ -1,14 +1,23 @@
 //! Source lines and names from a PDB, which is where Microsoft's linker and lld put an image's CodeView.
+//!
+//! Each module has a stream of symbols, and behind them line subsections as an object has them. Those are read here, as
+//! the `pdb2` crate panics if their stated size is wrong.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::rc::Rc;
 
 use object::read::Object as _;
-use pdb2::{FallibleIterator, PDB, SymbolData};
+use pdb2::{FallibleIterator, PDB, PdbInternalSectionOffset, StreamIndex, StringRef, SymbolData};
 
 use super::Location;
-use super::codeview::HIDDEN;
-use crate::model::{Object, Place};
+use super::codeview::{self, CHECKSUMS, HIDDEN};
+use crate::bytes::Cursor;
+use crate::error::Result;
+use crate::metadata::codeview::{LINES, each_subsection};
+use crate::model::{Object, Place, SectionId};
+
+const DIRECTORY_STREAM: StreamIndex = StreamIndex(3);
 
 struct Row {
     end: u32,
@@ -22,6 +31,37 @@ pub(super) struct Database {
     base: u64,
     rows: BTreeMap<u32, Row>,
     names: HashMap<u32, String>,
+}
+
+/// Each module's stream, and where its line subsections lie in that.
+fn line_tables(directory: &[u8]) -> Result<Vec<(StreamIndex, Range<usize>)>> {
+    let size = Cursor::new(directory, 24)?.uint(4)?;
+    let (mut list, mut tables) = (Cursor::new(directory, 64)?.take(size)?, Vec::new());
+    while !list.is_empty() {
+        list.take(34)?;
+        let (stream, start, size) = (list.uint(2)?, list.uint(4)? + list.uint(4)?, list.uint(4)?);
+        tables.push((StreamIndex(stream as u16), start as usize..(start + size) as usize));
+        let (_, _module, _archive) = (list.take(16)?, list.string()?, list.string()?);
+        list.take(u64::from(list.offset().wrapping_neg() % 4))?;
+    }
+    Ok(tables)
+}
+
+/// A module's rows, by the numbers that the image gives its sections, and its checksum subsection.
+fn module_rows(subsections: &[u8]) -> Result<(Vec<codeview::Row>, Vec<u8>)> {
+    const SIGNATURE: &[u8] = &[4, 0, 0, 0];
+    let (mut rows, mut checksums) = (Vec::new(), Vec::new());
+    each_subsection(&[SIGNATURE, subsections].concat(), |kind, _, body| {
+        if kind == CHECKSUMS {
+            checksums = body.rest().to_vec();
+        } else if kind == LINES {
+            let mut header = Cursor::new(body.rest(), 0)?;
+            let (offset, section) = (header.uint(4)? as u32, header.uint(2)? as u32);
+            codeview::read_rows(SectionId(section).at(offset), body, &mut rows)?;
+        }
+        Ok(())
+    })?;
+    Ok((rows, checksums))
 }
 
 impl Database {
@@ -59,15 +99,20 @@ impl Database {
         while let Some(module) = modules.next()? {
             let Some(module) = file.module_info(&module)? else { continue };
             module.symbols()?.for_each(&mut name)?;
-            let program = module.line_program()?;
-            let (mut lines, mut paths) = (program.lines(), HashMap::<_, Rc<str>>::new());
-            while let Some(line) = lines.next()? {
-                let Some(start) = line.offset.to_rva(&addresses) else { continue };
-                let path = program.get_file_info(line.file_index)?.name.to_string_lossy(&strings)?;
-                let file = paths.entry(line.file_index).or_insert_with(|| path.into()).clone();
-                let end = start.0.saturating_add(line.length.unwrap_or(1));
-                self.rows
-                    .insert(start.0, Row { end, file, line: line.line_start, column: line.column_start.unwrap_or(0) });
+        }
+        let tables = file.raw_stream(DIRECTORY_STREAM)?.and_then(|directory| line_tables(&directory).ok());
+        let mut paths = HashMap::<u32, Rc<str>>::new();
+        for (stream, range) in tables.unwrap_or_default() {
+            let module = file.raw_stream(stream)?.and_then(|stream| module_rows(stream.get(range)?).ok());
+            let (rows, checksums) = module.unwrap_or_default();
+            for codeview::Row { start, limit, file, line, column } in rows {
+                let offset = PdbInternalSectionOffset { section: start.section.index() as u16, offset: start.offset };
+                let name = Cursor::new(&checksums, file).and_then(|mut entry| entry.uint(4));
+                let (Some(address), Ok(name)) = (offset.to_rva(&addresses), name) else { continue };
+                let path = StringRef(name as u32).to_string_lossy(&strings)?;
+                let file = paths.entry(name as u32).or_insert_with(|| path.into()).clone();
+                let end = address.0.saturating_add(limit.saturating_sub(start.offset));
+                self.rows.insert(address.0, Row { end, file, line, column });
             }
         }
         Ok(())
