@@ -11,6 +11,9 @@ use fastrand::Rng;
 /// A table of offsets, in `.rodata`, has this many entries of four bytes. Tables of addresses are in `.data`.
 pub const TABLE_ENTRIES: usize = 8;
 
+/// Behind the name of a function, the symbol of its call-site table.
+pub const CALL_SITES: &str = ".sites";
+
 /// A program, and what it was drawn to be.
 pub struct Assembly {
     pub text: String,
@@ -63,6 +66,9 @@ impl Assembly {
         };
         let mut generator = Generator { functions: random.usize(2..8), random, out, sites: 0 };
         generator.line(".file 1 \"random.c\"");
+        if generator.one_in(3) {
+            generator.line(".cfi_sections .eh_frame, .debug_frame");
+        }
         (0..generator.functions).for_each(|index| generator.function(index));
         generator.out
     }
@@ -251,7 +257,7 @@ impl Generator {
 
     fn call_sites(&mut self, part: &str, blocks: &[String]) {
         let table = format!(".L{part}_sites");
-        self.line(&format!(".section .gcc_except_table, \"a\"\n{table}: .byte 0xff, 0xff, 1"));
+        self.line(&format!(".section .gcc_except_table, \"a\"\n{part}{CALL_SITES}:\n{table}: .byte 0xff, 0xff, 1"));
         self.line(&format!(".uleb128 {table}_end - {table}_start\n{table}_start:"));
         for block in blocks {
             let pad = self.random.choice(blocks).unwrap();

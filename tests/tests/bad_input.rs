@@ -99,6 +99,33 @@ fn a_compressed_section_that_claims_too_much() {
 }
 
 #[test]
+fn compressed_code() {
+    let scratch = Scratch::default();
+    scratch.write("in.s", ".section .packed, \"0x806\"; .quad 2, 1 << 29, 1\n");
+    scratch.ok("as in.s -o bad.o");
+    scratch.fails("padfn bad.o -o out.o", "bad.o: damaged file: section .packed: it is compressed");
+}
+
+#[test]
+fn many_sections_cannot_each_ask_for_megabytes_of_fill() {
+    let scratch = Scratch::default();
+    let section = |nth| {
+        format!(
+            ".section .text.{nth}, \"ax\"; .type f{nth}, @function; f{nth}: ret; .type d{nth}, @object; d{nth}: .long 1\n"
+        )
+    };
+    scratch.write("in.s", (0..80).map(section).collect::<String>());
+    scratch.ok("as in.s -o in.o");
+    let mut object = scratch.read("in.o");
+    let headers = u64::from_le_bytes(object[40..48].try_into().unwrap()) as usize;
+    for header in object[headers..].chunks_mut(64).skip(4).take(80) {
+        header[48..52].copy_from_slice(&(32_u32 << 20).to_le_bytes());
+    }
+    scratch.write("in.o", object);
+    scratch.says("ulimit -v 2000000; padfn in.o -o /dev/null", 0, "78 field-overflow");
+}
+
+#[test]
 fn a_missing_or_wrong_path() {
     let scratch = with_object();
     scratch.ok("mkdir folder");
