@@ -15,15 +15,7 @@ const STREAM_LIMIT: u64 = 1 << 30;
 /// A larger write makes Linux take huge pages for the file, which in a virtual machine the host often has to supply first.
 const WRITE_SIZE: usize = 256 << 10;
 
-pub(crate) struct InputFile {
-    pub bytes: Vec<u8>,
-}
-
-pub(crate) fn read(path: &Path) -> Result<InputFile> {
-    Ok(InputFile { bytes: Binary::open(path)?.to_vec() })
-}
-
-/// The bytes of an object, an archive or a linked file.
+/// The bytes of an input.
 pub(crate) struct Binary {
     contents: Box<dyn Deref<Target = [u8]> + Send + Sync>,
     /// `None` for a pipe or a device.
@@ -70,7 +62,7 @@ fn load(mut file: File) -> io::Result<Vec<u8>> {
     file.read_to_end(&mut bytes).map(|_| bytes)
 }
 
-pub(crate) fn read_stream(stream: impl Read) -> io::Result<Vec<u8>> {
+fn read_stream(stream: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if stream.take(STREAM_LIMIT).read_to_end(&mut bytes)? as u64 == STREAM_LIMIT {
         return Err(io::Error::other("the stream is past the limit of 1 GiB"));

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
+use crate::documents;
 use crate::error::{Context, Result};
-use crate::{documents, files};
+use crate::files::Binary;
 
 /// Files may name further files. This many in all means that they go round in a circle.
 const MOST_FILES: usize = 2000;
@@ -61,7 +62,7 @@ impl Quoting {
             if opened > MOST_FILES {
                 return Err(format!("more than {MOST_FILES} response files: does one name itself?")).about(path);
             }
-            let bytes = files::read(path)?.bytes;
+            let bytes = Binary::open(path)?;
             // With no byte-order mark the words are paths, which need be no UTF-8.
             let words = match encoding_rs::Encoding::for_bom(&bytes) {
                 Some(_) => self.split(documents::decode(&bytes).as_bytes()),

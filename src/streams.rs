@@ -5,18 +5,13 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use crate::error::{Context, Error, Result};
-use crate::files::{self, Binary};
+use crate::files::Binary;
 
 pub(crate) fn is_standard(path: impl AsRef<Path>) -> bool {
     path.as_ref().as_os_str() == "-"
 }
 
 /// The bytes of a file or of standard input.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    if is_standard(path) { files::read_stream(io::stdin()).about(path) } else { Ok(files::read(path)?.bytes) }
-}
-
-/// As [`read`], for an object, an archive or a linked file.
 pub(crate) fn open(path: &Path) -> Result<Binary> {
     if is_standard(path) { Binary::from_stream(io::stdin()).about(path) } else { Binary::open(path) }
 }

@@ -7,10 +7,11 @@ use padfn_binfmt::Inst;
 use serde::Deserialize;
 
 use super::{Audit, VERSION};
+use crate::documents;
 use crate::error::{Context, Result};
+use crate::files::Binary;
 use crate::identity::lasting_name;
 use crate::survey::Origin;
-use crate::{documents, files};
 
 #[derive(Deserialize)]
 pub(crate) struct Baseline {
@@ -40,7 +41,7 @@ pub(super) fn fingerprint(symbol: Option<&str>, path: &[Inst]) -> String {
 
 impl Baseline {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&files::read(path)?.bytes).about(path)
+        Self::parse(&Binary::open(path)?).about(path)
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {

@@ -13,9 +13,10 @@ use super::rewrite::rewrite_file;
 use super::threads::Threads;
 use crate::compiler::{Expected, Plan};
 use crate::error::Result;
+use crate::files::Binary;
 use crate::record::Wanted;
 use crate::rewrite::Job;
-use crate::{files, terminal};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -83,7 +84,7 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
 impl Args {
     fn rewrite(&self, output: &Path, job: &Job) -> Result<Status> {
         // A build may hold code for other processors, precompiled headers and the like. None of that is an error.
-        let obstacle = match Input::read(&files::read(output)?.bytes) {
+        let obstacle = match Input::read(&Binary::open(output)?) {
             Ok(Input::Foreign(Foreign::Unrecognised)) => return Ok(Status::Clean),
             Ok(Input::Foreign(foreign)) => Some(foreign.to_string()),
             Ok(Input::Object(object)) => object.obstacle().map(|reason| format!("{reason} [{}]", reason.code())),

@@ -10,8 +10,9 @@ use padfn_sim::{Fidelity, Model, Syntax};
 
 use super::Status;
 use crate::error::{Context, Result};
+use crate::files::Binary;
 use crate::mca::{Region, Results, assembly, binary, cpu};
-use crate::{documents, files, html, streams, terminal};
+use crate::{documents, html, streams, terminal};
 use flags::{Dialect, Flags, ModelKind, Skip};
 
 /// The flags are parsed apart from the other commands', since each may have one dash.
@@ -43,7 +44,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
 
 fn model(flags: &Flags) -> Result<(String, Model)> {
     if let Some(path) = flags.model_file.as_deref() {
-        let model = Model::parse(&documents::decode(&files::read(path)?.bytes)).about(path)?;
+        let model = Model::parse(&documents::decode(&Binary::open(path)?)).about(path)?;
         return Ok((if model.name().is_empty() { path.display().to_string() } else { model.name().into() }, model));
     }
     let name = if flags.mcpu == "native" { cpu::native()? } else { &flags.mcpu };
@@ -79,10 +80,10 @@ fn regions(flags: &Flags) -> Result<(Vec<Region>, Syntax)> {
         return Ok((binary::from_hex(digits, bitness)?, syntax));
     }
     let (path, bytes) = match flags.input.as_deref().filter(|path| !streams::is_standard(path)) {
-        Some(path) => (path, files::read(path)?.bytes),
+        Some(path) => (path, Binary::open(path)?),
         None => {
             let path = Path::new("<stdin>");
-            (path, files::read_stream(std::io::stdin()).about(path)?)
+            (path, Binary::from_stream(std::io::stdin()).about(path)?)
         }
     };
     match Input::read(&bytes).about(path)? {

@@ -81,7 +81,7 @@ impl Args {
 /// A compiler's own names, or any YAML that starts as remarks do.
 fn holds_remarks(path: &Path) -> bool {
     let starts_as_remarks =
-        || streams::read(path).is_ok_and(|bytes| documents::decode(&bytes).trim_start().starts_with("--- !"));
+        || streams::open(path).is_ok_and(|bytes| documents::decode(&bytes).trim_start().starts_with("--- !"));
     ENDINGS.iter().any(|ending| path.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes()))
         || documents::has_extension(path, "bitstream")
         || ["yaml", "yml"].iter().any(|extension| documents::has_extension(path, extension)) && starts_as_remarks()
@@ -109,7 +109,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             report.add(record)
         }
     };
-    let mut read_file = |path: &Path| remarks::read(&streams::read(path)?, args.format, &mut take).about(path);
+    let mut read_file = |path: &Path| remarks::read(&streams::open(path)?, args.format, &mut take).about(path);
     let failures: Vec<_> = list.iter().filter_map(|file| read_file(&file.path).err()).collect();
     let has_nothing = failures.len() == list.len();
     errors.extend(failures);

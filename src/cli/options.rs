@@ -88,7 +88,7 @@ impl Selection {
         }
         let filter = Filter::new(&only, &patterns(&self.skip)?).map_err(Error)?;
         let Some(path) = self.profile.as_deref() else { return Ok(filter) };
-        let bytes = streams::read(path)?;
+        let bytes = streams::open(path)?;
         if bytes.starts_with(b"PERFILE2") {
             return Err("this is perf's own data: pass the output of `perf script`").about(path);
         }
@@ -104,7 +104,7 @@ fn patterns(values: &[OsString]) -> Result<Vec<String>> {
         match response::file_of(value).filter(|path| !path.to_string_lossy().contains('@') || path.exists()) {
             None => patterns.push(value.to_string_lossy().into()),
             Some(path) => {
-                let bytes = streams::read(path)?;
+                let bytes = streams::open(path)?;
                 let text = documents::decode(&bytes);
                 if text.contains('\0') {
                     return Err("not a list of names: it is binary, or UTF-16 with no byte-order mark").about(path);

@@ -2,6 +2,7 @@
 //!
 //! These serve reports alone. Debug information that cannot be read gives no line, never an error.
 
+mod codes;
 mod codeview;
 mod dwarf;
 mod itanium;

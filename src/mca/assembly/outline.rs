@@ -10,8 +10,9 @@ use padfn_sim::{Spelling, Syntax};
 
 use super::lexer::{self, Token, is_symbol_letter};
 use super::spelling::spelling;
+use crate::documents;
+use crate::files::{self, Binary};
 use crate::mca::Origin;
-use crate::{documents, files};
 
 /// Files that each include the next one twice double the work with each file.
 const MOST_INCLUDES: usize = 2000;
@@ -152,7 +153,7 @@ impl Outline {
         if self.including.iter().any(|open| files::is_same_file(open, &path)) {
             return Err(format!("{} includes itself", path.display()));
         }
-        self.read(&documents::decode(&files::read(&path).map_err(|cause| cause.to_string())?.bytes), &path);
+        self.read(&documents::decode(&Binary::open(&path).map_err(|cause| cause.to_string())?), &path);
         Ok(())
     }
 }

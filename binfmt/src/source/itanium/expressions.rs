@@ -3,6 +3,7 @@
 use super::Parser;
 use super::operators::{self, Form, Operator};
 use super::text::{Binding, Text, Value};
+use crate::source::codes::Codes;
 
 const INTEGER_SUFFIXES: [(&str, &str); 6] = [("i", ""), ("j", "u"), ("l", "l"), ("m", "ul"), ("x", "ll"), ("y", "ull")];
 const CASTS: [(&str, &str); 4] = [("sc", "static"), ("dc", "dynamic"), ("cc", "const"), ("rc", "reinterpret")];

@@ -10,6 +10,7 @@ mod operators;
 mod text;
 mod types;
 
+use super::codes::Codes;
 use text::{Text, Value, joined};
 
 /// Back references let a short symbol stand for a name of any length. One that takes more text than this stays mangled.
@@ -68,6 +69,12 @@ struct Context {
     lambda_level: Option<usize>,
 }
 
+impl<'s> Codes<'s> for Parser<'s> {
+    fn unread(&mut self) -> &mut &'s str {
+        &mut self.rest
+    }
+}
+
 impl<'s> Parser<'s> {
     fn new(symbol: &'s str, foreseen: Vec<Value>, has_llvm_faults: bool) -> Self {
         Self {
@@ -81,19 +88,6 @@ impl<'s> Parser<'s> {
             budget: TEXT_BUDGET,
             depth: 0,
         }
-    }
-
-    fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn expect(&mut self, prefix: &str) -> Option<()> {
-        self.eat(prefix).then_some(())
-    }
-
-    /// The meaning of the first code of a table that comes next.
-    fn eat_from<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
-        table.iter().find(|(code, _)| self.eat(code)).map(|&(_, meaning)| meaning)
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'s str {

@@ -2,6 +2,7 @@
 
 use super::text::{Text, Value};
 use super::{Context, Parser, operators};
+use crate::source::codes::Codes;
 
 /// The ABI's abbreviations: the usual spelling, and the class that it stands for.
 const ABBREVIATIONS: [(&str, (&str, &str)); 6] = [

@@ -2,6 +2,7 @@
 
 use super::text::{Shape, Text, Value};
 use super::{Context, Parser};
+use crate::source::codes::Codes;
 
 #[rustfmt::skip]
 const BUILT_IN: [(&str, &str); 32] = [

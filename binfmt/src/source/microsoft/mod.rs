@@ -7,6 +7,7 @@
 mod names;
 mod types;
 
+use super::codes::Codes;
 use names::Name;
 use types::Type;
 
@@ -41,20 +42,13 @@ struct Seen {
     parameters: Vec<String>,
 }
 
+impl<'s> Codes<'s> for Parser<'s> {
+    fn unread(&mut self) -> &mut &'s str {
+        &mut self.rest
+    }
+}
+
 impl Parser<'_> {
-    fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn expect(&mut self, prefix: &str) -> Option<()> {
-        self.eat(prefix).then_some(())
-    }
-
-    /// The meaning of the first code of a table that comes next.
-    fn eat_from<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
-        table.iter().find(|(code, _)| self.eat(code)).map(|&(_, meaning)| meaning)
-    }
-
     /// How far the next letter is from `first`, if it is within the range.
     fn letter(&mut self, first: u8, last: u8) -> Option<usize> {
         let letter = self.rest.bytes().next().filter(|letter| (first..=last).contains(letter))?;

@@ -2,6 +2,7 @@
 
 use super::Parser;
 use super::types::Type;
+use crate::source::codes::Codes;
 
 #[rustfmt::skip]
 const OPERATORS: [(&str, &str); 46] = [

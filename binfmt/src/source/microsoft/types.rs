@@ -1,6 +1,7 @@
 //! Types, as C++ declares them: some text ahead of the name, and some behind it.
 
 use super::Parser;
+use crate::source::codes::Codes;
 
 #[rustfmt::skip]
 const BUILT_IN: [(&str, &str); 25] = [
