@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -77,10 +77,24 @@ pub(crate) struct OutputFile<'b> {
 }
 
 impl OutputFile<'_> {
-    fn write_to(&self, file: &File) -> io::Result<()> {
-        let mut writer = BufWriter::with_capacity(WRITE_SIZE, file);
-        self.pieces.iter().flat_map(|piece| piece.chunks(WRITE_SIZE)).try_for_each(|chunk| writer.write_all(chunk))?;
-        writer.flush()
+    fn write_to(&self, mut file: &File) -> io::Result<()> {
+        let mut chunks: Vec<_> =
+            self.pieces.iter().flat_map(|piece| piece.chunks(WRITE_SIZE)).map(IoSlice::new).collect();
+        let mut rest = &mut chunks[..];
+        while !rest.is_empty() {
+            let mut size = 0;
+            let batch = rest.iter().take_while(|chunk| {
+                size += chunk.len();
+                size <= WRITE_SIZE
+            });
+            match file.write_vectored(&rest[..batch.count()]) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut rest, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Writes beside the destination, and tells where that is behind any symbolic link. A device is written at once.

@@ -11,6 +11,11 @@ pub(super) fn prepare_for_input(size: u64) {
     }
 }
 
+/// The allocator would give its pages back one run at a time, just before the system takes them all at once.
+pub(super) fn prepare_for_exit() {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
+}
+
 /// The allocator turns huge pages off for this process. A compiler that it starts would inherit that, and be the slower for it.
 pub(super) fn prepare_for_children() {
     #[cfg(target_os = "linux")]

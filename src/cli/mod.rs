@@ -100,7 +100,9 @@ impl From<Status> for ExitCode {
 
 /// Runs padfn with the arguments of this process.
 pub fn main() -> ExitCode {
-    arguments().and_then(|words| run(&Cli::parse_from(words))).unwrap_or_else(|error| {
+    let outcome = arguments().and_then(|words| run(&Cli::parse_from(words)));
+    memory::prepare_for_exit();
+    outcome.unwrap_or_else(|error| {
         terminal::note(error);
         Status::Error.into()
     })

@@ -16,6 +16,8 @@ use crate::skim::{Kind, skim};
 
 /// The most instructions that one address is followed through. Past it, the address counts as lost from sight.
 const STEP_LIMIT: usize = 1 << 15;
+/// A run of this many instructions is worth remembering: unrolled code takes the address of one table again and again.
+const LONG_RUN: usize = 8;
 /// How far a table's entry is followed to the addition of the base.
 const ENTRY_LOOKAHEAD: usize = 16;
 
@@ -66,7 +68,14 @@ pub(super) fn all(lifter: &mut Lifter) -> Vec<Use> {
     for id in lifter.code_sections() {
         let mentions = std::mem::take(&mut lifter.text_mut(id).mentions);
         let reader = Reader::new(lifter.object, id);
-        let mut tracer = Tracer { lifter, reader, info: &mut info, uses: &mut uses, pending: Vec::new() };
+        let mut tracer = Tracer {
+            lifter,
+            reader,
+            info: &mut info,
+            uses: &mut uses,
+            pending: Vec::new(),
+            passed: HashMap::default(),
+        };
         for at in mentions {
             tracer.start(at);
             tracer.follow(&mut seen);
@@ -88,6 +97,8 @@ struct Tracer<'t, 'o> {
     info: &'t mut InstructionInfoFactory,
     uses: &'t mut Vec<Use>,
     pending: Vec<Holder>,
+    /// Where each long run of instructions that leave a register alone ends, and how many they are.
+    passed: HashMap<(u32, Register), (u32, usize)>,
 }
 
 fn operand_register(instruction: &Instruction, operand: u32) -> Option<Register> {
@@ -229,7 +240,11 @@ impl Tracer<'_, '_> {
     /// many they are. Two values that meet among them still do at the next instruction.
     fn pass_bystanders(&mut self, holder: &mut Holder, limit: usize) -> usize {
         let (object, register) = (self.lifter.object, holder.register);
-        let data = &object.section(self.reader.section).data;
+        let (data, key) = (&object.section(self.reader.section).data, (holder.at, register));
+        if let Some(&(end, count)) = self.passed.get(&key).filter(|&&(_, count)| count <= limit) {
+            holder.at = end;
+            return count;
+        }
         let pass = |_: &usize| {
             let length = match skim(data, holder.at, object.bitness) {
                 Some(skimmed) if !matches!(skimmed.kind(), Kind::Plain | Kind::Relative) => None,
@@ -242,7 +257,11 @@ impl Tracer<'_, '_> {
             };
             length.inspect(|length| holder.at += length).is_some()
         };
-        (0..limit).take_while(pass).count()
+        let count = (0..limit).take_while(pass).count();
+        if (LONG_RUN..limit).contains(&count) {
+            self.passed.insert(key, (holder.at, count));
+        }
+        count
     }
 
     /// Carries a holder to the instructions that can come next.
