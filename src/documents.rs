@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::path::Path;
 
+use padfn_binfmt::{Foreign, Input};
 use serde::Serialize;
 
 use crate::error::{Context, Result};
-use crate::files::{self, OutputFile};
+use crate::files::Binary;
+use crate::output::{self, Access, OutputFile};
 use crate::{streams, terminal};
 
 /// UTF-8, or what a byte-order mark says.
@@ -19,25 +21,34 @@ pub(crate) fn save(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     if streams::is_standard(path) {
         return terminal::print(&contents);
     }
-    let permissions = path.metadata().map(|old| old.permissions()).or_else(|_| streams::new_permissions(false));
+    let old = path.metadata();
     let report = OutputFile { path: path.into(), pieces: vec![contents.as_ref().into()] };
-    files::write(&[report], &permissions.about(path)?)
+    output::write(&[report], old.as_ref().map_or(Access::New { is_program: false }, Access::Copied))
 }
 
-/// Fails, before any work is done, if a report has no folder to go to or would take the place of one of `others`.
+/// Fails, before any work is done, if a report has no folder to go to, or would take the place of machine code or of one of
+/// `others`.
 pub(crate) fn check_destination(report: &Path, others: impl IntoIterator<Item: AsRef<Path>>) -> Result<()> {
-    let absolute = std::path::absolute(report).about(report)?;
-    if absolute.is_dir() || absolute.parent().is_some_and(|folder| !folder.is_dir()) {
-        return Err("a report needs a file's name in a folder that exists").about(report);
+    if streams::is_standard(report) {
+        return match others.into_iter().any(streams::is_standard) {
+            true => Err("standard output cannot take two outputs of one run").about(report),
+            false => Ok(()),
+        };
     }
-    let is_device = report.metadata().is_ok_and(|existing| !existing.is_file());
-    let is_same = |other: &Path| {
-        std::path::absolute(other).is_ok_and(|other| other == absolute) || files::is_same_file(report, other)
+    if output::is_stream(report) && !report.is_dir() {
+        return Ok(());
+    }
+    let Some(place) = output::destination(report).ok().filter(|place| !place.is_dir()) else {
+        return Err("a report needs a file's name in a folder that exists").about(report);
     };
-    if !is_device && others.into_iter().any(|other| is_same(other.as_ref())) {
+    if others.into_iter().any(|other| output::destination(other.as_ref()).is_ok_and(|other| other == place)) {
         return Err("the report would overwrite another file of this run").about(report);
     }
-    Ok(())
+    let is_text = |old: &Binary| matches!(Input::read(old), Ok(Input::Foreign(Foreign::Unrecognised)));
+    match Binary::open(report) {
+        Ok(old) if !is_text(&old) => Err("the report would overwrite an object, archive or program").about(report),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn has_extension(path: &Path, extension: &str) -> bool {

@@ -5,34 +5,33 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use padfn_binfmt::{Dwo, Object, Skeleton};
 
+use crate::files::is_same_file;
+use crate::output::is_stream;
+
 /// Where an object is going.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Destination<'d> {
-    /// Onto itself, and so do its `.dwo` files.
-    InPlace,
+    /// Onto itself, and so does a `.dwo` file that is its own.
+    InPlace(&'d Path),
     /// To this path, with `.dwo` files of its own beside it.
     File(&'d Path),
-    /// To this position in the archive at this path. The loose object may live on, so its `.dwo` is not touched.
-    Member(&'d Path, usize),
-}
-
-impl Destination<'_> {
-    /// Nothing can go beside a device or a pipe. `/dev/stdout` counts as one, wherever it leads.
-    fn has_folder(self) -> bool {
-        let (Self::File(output) | Self::Member(output, _)) = self else { return true };
-        output.parent() != Some(Path::new("/dev")) && output.metadata().map_or(true, |existing| existing.is_file())
-    }
+    /// Into the archive at this path. The loose object may live on, so its `.dwo` is not touched.
+    Member(&'d Path),
 }
 
 fn directory<'o>(skeleton: &Skeleton<'o>) -> &'o Path {
     skeleton.directory().and_then(|directory| directory.to_path().ok()).unwrap_or(Path::new(""))
 }
 
-/// Looks where the skeleton says, and then beside the input, as after a move of the build tree.
+/// Where the skeleton says that its separate file is.
+fn recorded(skeleton: &Skeleton) -> Option<PathBuf> {
+    Some(directory(skeleton).join(skeleton.name()?.to_path().ok().filter(|_| !skeleton.is_self_contained())?))
+}
+
+/// Looks beside the input, as after a move or a copy of the build tree, and then where the skeleton says.
 fn find(skeleton: &Skeleton, input: &Path) -> Option<(PathBuf, Vec<u8>)> {
-    let name = skeleton.name()?.to_path().ok().filter(|_| !skeleton.is_self_contained())?;
-    let candidates = [directory(skeleton).join(name), input.with_file_name(name.file_name()?)];
-    let mut files = candidates
+    let recorded = recorded(skeleton)?;
+    let mut files = [input.with_file_name(recorded.file_name()?), recorded]
         .into_iter()
         .filter(|path| path.is_file())
         .filter_map(|path| Some((std::fs::read(&path).ok()?, path)));
@@ -41,7 +40,8 @@ fn find(skeleton: &Skeleton, input: &Path) -> Option<(PathBuf, Vec<u8>)> {
 
 /// The `.dwo` files of the object at `input`.
 pub(crate) fn load(object: &Object, input: &Path) -> padfn_binfmt::Result<Vec<Dwo>> {
-    Ok(plan(object, input, Destination::InPlace)?.0)
+    let load_one = |skeleton: &Skeleton| Dwo { file: find(skeleton, input).map(|(_, bytes)| bytes), new_name: None };
+    Ok(object.skeletons()?.iter().map(load_one).collect())
 }
 
 /// The `.dwo` files of the object at `input`, and the path that each one's new version takes.
@@ -50,32 +50,35 @@ pub(crate) fn plan(
     input: &Path,
     destination: Destination,
 ) -> padfn_binfmt::Result<(Vec<Dwo>, Vec<PathBuf>)> {
+    let (Destination::InPlace(output) | Destination::File(output) | Destination::Member(output)) = destination;
     let plan_one = |(nth, skeleton): (usize, &Skeleton)| {
-        if !destination.has_folder() {
+        if is_stream(output) {
             return (Dwo::default(), PathBuf::new());
         }
         let (found_at, file) = find(skeleton, input).unzip();
-        let extension = if nth == 0 { "dwo".into() } else { format!("{nth}.dwo") };
-        let new_path = match destination {
-            Destination::File(output) if skeleton.is_self_contained() => Some(output.to_owned()),
-            _ if skeleton.is_self_contained() => None,
-            Destination::InPlace => None,
-            Destination::File(output) => Some(beside(output, &extension, found_at.as_deref())),
-            Destination::Member(archive, position) => {
-                Some(archive.with_added_extension(format!("{position}.{extension}")))
-            }
+        let is_found_at = |path: &Path| found_at.as_ref().is_some_and(|found_at| is_same_file(path, found_at));
+        let (usual, unique) = (output.with_extension("dwo"), unique_name(output, nth));
+        // Of objects that differ only in their extension, the usual name belongs to the `.o`.
+        let has_usual_name = nth == 0 && output.extension().is_some_and(|extension| extension == "o");
+        let path = match destination {
+            Destination::File(_) if skeleton.is_self_contained() => output.to_owned(),
+            _ if skeleton.is_self_contained() => return (Dwo::default(), PathBuf::new()),
+            Destination::Member(_) => output.with_added_extension(format!("{:016x}.dwo", skeleton.id())),
+            Destination::InPlace(_) if is_found_at(&unique) => unique,
+            Destination::InPlace(_) if is_found_at(&usual) && !output.with_extension("o").exists() => usual,
+            Destination::InPlace(_) if has_usual_name => usual,
+            Destination::File(_) if has_usual_name && !is_found_at(&usual) => usual,
+            _ => unique,
         };
-        let new_name = new_path.as_deref().map(|path| name_for(skeleton, path));
-        (Dwo { file, new_name }, new_path.or(found_at).unwrap_or_default())
+        // After a move the recorded name leads nowhere, and a debugger looks for its last part.
+        let keeps_name = is_found_at(&path) && recorded(skeleton).is_some_and(|old| !old.exists() || is_found_at(&old));
+        (Dwo { file, new_name: (!keeps_name).then(|| name_for(skeleton, &path)) }, path)
     };
     Ok(object.skeletons()?.iter().enumerate().map(plan_one).unzip())
 }
 
-/// `out.dwo` for `out.o`, unless that is the input's own file.
-fn beside(output: &Path, extension: &str, taken: Option<&Path>) -> PathBuf {
-    let path = output.with_extension(extension);
-    let is_taken = path == output || taken.is_some_and(|taken| crate::files::is_same_file(&path, taken));
-    if is_taken { output.with_added_extension(extension) } else { path }
+fn unique_name(output: &Path, nth: usize) -> PathBuf {
+    output.with_added_extension(if nth == 0 { "dwo".into() } else { format!("{nth}.dwo") })
 }
 
 /// A path as the skeleton is to hold it: relative to the compiler's directory where it can be.

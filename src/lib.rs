@@ -31,6 +31,9 @@
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! What this crate documents stays working from release to release, with version 1 of [`iced_x86`]. The crates that it is
+//! built from, such as `padfn-binfmt`, make no such promise.
 
 #![warn(missing_docs)]
 
@@ -53,6 +56,7 @@ mod listing;
 mod location;
 mod mca;
 mod opt_report;
+mod output;
 mod progress;
 mod record;
 mod remarks;
@@ -69,10 +73,11 @@ pub use iced_x86;
 pub use library::{Report, rewrite};
 pub use padfn_binfmt::{
     Archive, Block, BlockId, Cfg, Dominators, Edit, Encoded, Foreign, Function, Input, Inst, InstId, Live, Liveness,
-    Loop, Member, Object, Place, Program, Reason,
+    Loop, Member, Object, Place, Program, Reason, SectionId,
 };
+pub use padfn_binfmt::{Error as FormatError, References, Storage};
 pub use padfn_passes::{
-    Filter, Findings, FunctionRemarks, Outcome, Pass, PassOptions, Pipeline, Policy, Printout, Profile, Remark,
-    RemarkKind, Statistics, pass_named,
+    AlignFunctions, Argument, Filter, Findings, FunctionRemarks, Outcome, PadShort, Pass, PassOptions, PatternError,
+    Pipeline, Policy, Printout, Profile, ProfileError, Remark, RemarkKind, ShortReturn, Statistics, pass_named,
 };
 pub use padfn_sim as sim;

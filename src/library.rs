@@ -20,11 +20,14 @@ pub struct Report {
     pub findings: Findings,
     /// What it is, if it holds no x86 machine code and was passed through.
     pub foreign: Option<Foreign>,
+    /// Whether it also holds LTO code, from which an LTO link makes the machine code anew, without the edits.
+    pub is_fat_lto: bool,
 }
 
 /// Runs a pipeline over an object, an archive or a linked file, as `padfn INPUT -o OUTPUT` does.
 ///
-/// The output is verified before it is written, and appears whole or not at all. It may be the input.
+/// The output is verified before it is written, and appears whole or not at all. It may be the input. A signed PE image is
+/// refused.
 pub fn rewrite(input: impl AsRef<Path>, output: impl AsRef<Path>, pipeline: &Pipeline) -> Result<Vec<Report>, Error> {
     let (input, output) = (input.as_ref(), output.as_ref());
     let original = Binary::open(input)?;
@@ -32,8 +35,10 @@ pub fn rewrite(input: impl AsRef<Path>, output: impl AsRef<Path>, pipeline: &Pip
     let mut product = rewrite::file(&original, input, output, &job)?;
     product.store(&original, input, output)?;
     let report = |Part { member, fate }| match fate {
-        Fate::Examined { findings, .. } => Report { member, findings, foreign: None },
-        Fate::PassedThrough(foreign) => Report { member, findings: Findings::default(), foreign: Some(foreign) },
+        Fate::Examined { findings, is_fat_lto, .. } => Report { member, findings, foreign: None, is_fat_lto },
+        Fate::PassedThrough(foreign) => {
+            Report { member, findings: Findings::default(), foreign: Some(foreign), is_fat_lto: false }
+        }
     };
     Ok(product.parts.into_iter().map(report).collect())
 }

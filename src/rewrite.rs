@@ -10,9 +10,10 @@ use rayon::prelude::*;
 
 use crate::dwo::{self, Destination};
 use crate::error::{Context, Result, Source};
-use crate::files::{self, Binary, OutputFile};
+use crate::files::{self, Binary};
+use crate::output::{self, Access, OutputFile};
+use crate::progress;
 use crate::record::{Records, Wanted};
-use crate::{progress, streams};
 
 /// What to do to each input.
 pub(crate) struct Job<'j> {
@@ -44,10 +45,14 @@ impl<'b> Product<'b> {
         if self.pieces.is_none() && is_in_place {
             return Ok(());
         }
-        let permissions = original.permissions.clone().map_or_else(|| streams::new_permissions(self.is_linked), Ok);
+        let access = match &original.metadata {
+            Some(metadata) if is_in_place => Access::Kept(metadata),
+            Some(metadata) => Access::Copied(metadata),
+            None => Access::New { is_program: self.is_linked },
+        };
         let pieces = self.take_pieces(original);
         self.companions.push(OutputFile { path: output.to_owned(), pieces });
-        files::replace(&self.companions, &permissions.about(output)?, is_in_place)
+        output::write(&self.companions, access)
     }
 }
 
@@ -89,8 +94,11 @@ pub(crate) fn file<'b>(bytes: &'b [u8], input: &Path, output: &Path, job: &Job) 
                 let advice = if reason == Reason::Signed { "; pass --drop-signature, and sign the output" } else { "" };
                 return Err(format!("refused: {reason} [{}]{advice}", reason.code())).about(input);
             }
-            let destination =
-                if files::is_same_file(input, output) { Destination::InPlace } else { Destination::File(output) };
+            let destination = if files::is_same_file(input, output) {
+                Destination::InPlace(output)
+            } else {
+                Destination::File(output)
+            };
             object(&parsed, input, destination, job).about(input)?
         }
     };
@@ -134,17 +142,16 @@ fn object(object: &Object, input: &Path, destination: Destination, job: &Job) ->
 }
 
 fn members<'b>(archive: &Archive<'b>, input: &Path, output: &Path, job: &Job) -> Result<Product<'b>> {
-    let rewrite = |(position, member): (usize, &padfn_binfmt::Member)| {
+    let rewrite = |member: &padfn_binfmt::Member| {
         let rewritten = Input::read(member.data()).and_then(|parsed| match parsed {
-            Input::Object(parsed) => object(&parsed, input, Destination::Member(output, position), job),
+            Input::Object(parsed) => object(&parsed, input, Destination::Member(output), job),
             Input::Foreign(foreign) => Ok(RewrittenObject::passed_through(foreign)),
             Input::Archive(_) => Ok(RewrittenObject::passed_through(Foreign::NestedArchive)),
         });
         progress::advance(member.data().len());
         rewritten.about(Source { path: input, member: Some(&member.name()) })
     };
-    let outcomes: Vec<Result<RewrittenObject>> =
-        archive.members().par_iter().with_max_len(1).enumerate().map(rewrite).collect();
+    let outcomes: Vec<Result<RewrittenObject>> = archive.members().par_iter().with_max_len(1).map(rewrite).collect();
 
     let mut product = Product { pieces: None, companions: Vec::new(), is_linked: false, parts: Vec::new() };
     let mut replacements = Vec::new();

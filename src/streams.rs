@@ -1,6 +1,5 @@
 //! `-` as the name of standard input and output.
 
-use std::fs::Permissions;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
@@ -14,14 +13,6 @@ pub(crate) fn is_standard(path: impl AsRef<Path>) -> bool {
 /// The bytes of a file or of standard input.
 pub(crate) fn open(path: &Path) -> Result<Binary> {
     if is_standard(path) { Binary::from_stream(io::stdin()).about(path) } else { Binary::open(path) }
-}
-
-/// The permissions of a new file, under the user's mask.
-pub(crate) fn new_permissions(#[cfg_attr(not(unix), expect(unused))] is_program: bool) -> io::Result<Permissions> {
-    let builder = &mut tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if is_program { 0o777 } else { 0o666 }));
-    Ok(builder.tempfile()?.as_file().metadata()?.permissions())
 }
 
 pub(crate) fn check_binary_output() -> Result<()> {

@@ -9,6 +9,11 @@ use anstyle::{AnsiColor, Style};
 
 use crate::error::{Error, Result};
 
+/// Besides the control characters: those that end a line or turn the text around, and those that XML and YAML forbid.
+fn is_unprintable(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
 /// Text with its control characters spelled out.
 pub(crate) fn printable(text: &str) -> String {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
@@ -16,7 +21,7 @@ pub(crate) fn printable(text: &str) -> String {
     }
     let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
-        if letter.is_control() { shown.extend(letter.escape_default()) } else { shown.push(letter) }
+        if is_unprintable(letter) { shown.extend(letter.escape_default()) } else { shown.push(letter) }
     }
     shown
 }

@@ -124,6 +124,7 @@ impl<'a> Archive<'a> {
 
     /// The archive with some members replaced, as pieces to write one after another. `replacements` has an entry for
     /// each member.
+    #[doc(hidden)]
     pub fn write(&self, replacements: Vec<Option<Vec<u8>>>) -> Result<Vec<Cow<'a, [u8]>>> {
         let Some(first) = self.members.first() else { return Ok(vec![self.bytes.into()]) };
         let mut pieces = vec![Cow::Borrowed(&[][..])];

@@ -27,6 +27,11 @@ impl<'o> Skeleton<'o> {
         self.half.directory.as_ref().map(|directory| directory.bytes)
     }
 
+    /// The number that both halves of the unit have.
+    pub fn id(&self) -> u64 {
+        self.half.id
+    }
+
     /// Whether the object is its own `.dwo` file, as with `-gsplit-dwarf=single`.
     pub fn is_self_contained(&self) -> bool {
         self.is_self_contained
@@ -46,6 +51,7 @@ impl<'o> Skeleton<'o> {
 
 impl Object<'_> {
     /// The units whose debug information is split off.
+    #[doc(hidden)]
     pub fn skeletons(&self) -> Result<Vec<Skeleton<'_>>> {
         if self.is_linked() {
             return Ok(Vec::new());

@@ -57,6 +57,7 @@ impl<'a> Object<'a> {
     }
 
     /// Lets a signed image be changed. The output then has no signature.
+    #[doc(hidden)]
     pub fn drop_signature(&mut self) {
         if let Some(loaded) = &mut self.loaded {
             loaded.obstacle.take_if(|obstacle| *obstacle == Reason::Signed);

@@ -67,6 +67,7 @@ impl Rewritten {
 
 impl Program<'_> {
     /// Makes those edits of `functions` that are safe. `dwos` follows the order of [`Object::skeletons`].
+    #[doc(hidden)]
     pub fn rewrite(&self, functions: &[Function], dwos: &[Dwo]) -> Result<Rewritten> {
         if let Some(loaded) = &self.object.loaded {
             return self.rewrite_linked(loaded, functions);
@@ -115,6 +116,7 @@ impl Program<'_> {
     }
 
     /// The functions whose edits [`Self::rewrite`] would refuse. It makes no file.
+    #[doc(hidden)]
     pub fn refusals(&self, functions: &[Function], dwos: &[Dwo]) -> Result<Vec<(usize, Reason)>> {
         if let Some(loaded) = &self.object.loaded {
             return Ok(Patched::plan(self, loaded, functions)?.choice.refused);

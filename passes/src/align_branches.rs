@@ -41,7 +41,7 @@ impl Pass for AlignBranches {
     }
 
     fn run(&self, function: &Function) -> Outcome {
-        let (listing, mut outcome) = (function.own_instructions(), Outcome::default());
+        let (listing, mut outcome) = (function.own_instructions(), Outcome::of_whole(function));
         for (nth, last) in listing.iter().enumerate() {
             use FlowControl::*;
             let is_branch = match last.decoded().flow_control() {

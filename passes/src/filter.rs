@@ -15,6 +15,14 @@ pub struct Filter {
     profile: Option<Profile>,
 }
 
+/// A pattern that is no glob.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the pattern `{pattern}` is invalid: {cause}")]
+pub struct PatternError {
+    pattern: String,
+    cause: &'static str,
+}
+
 /// A long list is mostly plain names, which are looked up and not tried one by one.
 #[derive(Debug, Clone, Default)]
 struct Patterns {
@@ -23,16 +31,15 @@ struct Patterns {
 }
 
 impl Patterns {
-    fn parse(texts: &[String]) -> Result<Option<Self>, String> {
+    fn parse(texts: &[String]) -> Result<Option<Self>, PatternError> {
         let mut patterns = Self::default();
         for text in texts {
             if text.contains(['*', '?', '[']) {
-                let glob =
-                    Pattern::new(text).map_err(|error| format!("the pattern `{text}` is invalid: {}", error.msg));
+                let glob = Pattern::new(text).map_err(|error| PatternError { pattern: text.clone(), cause: error.msg });
                 patterns.globs.push(glob?);
-            } else {
-                patterns.names.insert(text.clone());
             }
+            // A symbol may look like a glob, as Objective-C's `-[Class method]` does.
+            patterns.names.insert(text.clone());
         }
         Ok((!texts.is_empty()).then_some(patterns))
     }
@@ -45,7 +52,7 @@ impl Patterns {
 
 impl Filter {
     /// Takes the functions that match one of `only`, or all if it is empty, less those that match one of `skip`.
-    pub fn new(only: &[String], skip: &[String]) -> Result<Self, String> {
+    pub fn new(only: &[String], skip: &[String]) -> Result<Self, PatternError> {
         Ok(Self { only: Patterns::parse(only)?, skip: Patterns::parse(skip)?, profile: None })
     }
 

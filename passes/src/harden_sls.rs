@@ -3,7 +3,7 @@
 //! Some processors go on speculatively past such an instruction, into whatever follows it. An `int3` stops them.
 
 use iced_x86::{Code, FlowControl};
-use padfn_binfmt::{Edit, Function};
+use padfn_binfmt::{Edit, Function, Reason};
 
 use crate::pass::{Outcome, Pass};
 use crate::remark::{Remark, RemarkKind};
@@ -20,7 +20,7 @@ impl Pass for HardenSls {
     }
 
     fn run(&self, function: &Function) -> Outcome {
-        let (listing, mut outcome) = (function.own_instructions(), Outcome::default());
+        let (listing, mut outcome) = (function.own_instructions(), Outcome::of_whole(function));
         for (nth, inst) in listing.iter().enumerate() {
             // A trap that is mere fill may go when code moves.
             let has_trap = listing
@@ -34,8 +34,11 @@ impl Pass for HardenSls {
                 outcome.edits.push(Edit::Append { after: inst.id(), bytes: vec![0xcc] });
                 Remark::new(RemarkKind::Passed, "Trap", place).text("takes an int3 behind it").count("traps", 1)
             } else {
+                outcome.shortfall.get_or_insert(Reason::UnprovedCode);
                 Remark::new(RemarkKind::Missed, "Trap", place)
-                    .text("gets no int3: nothing is seen to reach it, so it may be data")
+                    .text("gets no int3: nothing is seen to reach it, so it may be data [")
+                    .value("Reason", Reason::UnprovedCode.code())
+                    .text("]")
             });
         }
         outcome

@@ -19,11 +19,11 @@ mod unpad;
 
 pub use align_functions::AlignFunctions;
 pub use counters::Counters;
-pub use filter::Filter;
+pub use filter::{Filter, PatternError};
 pub use pad_short::{PadShort, Policy, ShortReturn};
 pub use pass::{Outcome, Pass};
 pub use pipeline::{Findings, FunctionRemarks, Pipeline};
-pub use profile::Profile;
+pub use profile::{Profile, ProfileError};
 pub use registry::{PASS_NAMES, PassOptions, pass_named};
 pub use remark::{Argument, Remark, RemarkKind};
 pub use statistics::Statistics;

@@ -1,11 +1,11 @@
 //! What a pass is, and what it hands back.
 
-use padfn_binfmt::{Edit, Function};
+use padfn_binfmt::{Edit, Function, Reason};
 
 use crate::remark::Remark;
 
 /// Reads one function and proposes edits. A pass keeps no state between functions, which run in parallel.
-pub trait Pass: Sync {
+pub trait Pass: Send + Sync {
     /// Its name on the command line and in remarks.
     fn name(&self) -> &'static str;
 
@@ -21,4 +21,13 @@ pub struct Outcome {
     pub edits: Vec<Edit>,
     /// In the order of the code.
     pub remarks: Vec<Remark>,
+    /// Why the edits fall short of the pass's job, if they do. The function is then reported as left alone.
+    pub shortfall: Option<Reason>,
+}
+
+impl Outcome {
+    /// The start for a pass that has to see all of a function.
+    pub(crate) fn of_whole(function: &Function) -> Self {
+        Self { shortfall: function.has_undecodable_code().then_some(Reason::Undecodable), ..Self::default() }
+    }
 }

@@ -31,7 +31,7 @@ pub struct FunctionRemarks {
     pub name: String,
     /// By pass, and then in the order of the code.
     pub remarks: Vec<Remark>,
-    /// Why its edits were refused, or an alignment that it asked for does not hold.
+    /// Why its edits were refused, an alignment that it asked for does not hold, or a pass fell short.
     pub left_alone: Option<Reason>,
     /// The analysis remarks that hold if the edits are refused.
     unedited_analyses: Vec<Remark>,
@@ -45,7 +45,7 @@ pub struct FunctionRemarks {
 pub struct Findings {
     /// The functions that have remarks or edits, in the order of the file.
     pub functions: Vec<FunctionRemarks>,
-    /// Complete once [`Self::settle`] has been called.
+    /// The totals.
     pub statistics: Statistics,
     /// What [`Pipeline::print_after`] asks for, in the order of the file.
     pub printouts: Vec<Printout>,
@@ -73,7 +73,8 @@ impl Pipeline {
         self
     }
 
-    /// Runs the passes, and applies their edits to the functions.
+    /// Runs the passes, and applies their edits to the functions. [`Findings::settle`] completes the result.
+    #[doc(hidden)]
     pub fn run(&self, functions: &mut [Function]) -> Result<Findings> {
         let statistics = Statistics { functions: functions.len() as u64, ..Statistics::default() };
         let trace = Trace::new(&self.tracing, self.passes.len());
@@ -89,10 +90,12 @@ impl Pipeline {
             return Ok(None);
         }
         let (mut remarks, mut unedited_analyses, mut aligner) = (Vec::new(), Vec::new(), ("", 0));
+        let mut left_alone = None;
         for (stage, pass) in self.passes.iter().enumerate() {
             let signed = |remark| Remark { pass: pass.name(), stage, ..remark };
             let start = trace.start();
             let outcome = pass.run(function);
+            left_alone = left_alone.or(outcome.shortfall);
             if outcome.edits.is_empty() && outcome.remarks.is_empty() {
                 trace.end(start, stage, &**pass, index, function);
                 continue;
@@ -109,12 +112,12 @@ impl Pipeline {
             remarks.reserve_exact(outcome.remarks.len());
             remarks.extend(outcome.remarks.into_iter().map(signed));
         }
-        let is_notable = function.is_edited() || !remarks.is_empty();
+        let is_notable = function.is_edited() || !remarks.is_empty() || left_alone.is_some();
         Ok(is_notable.then(|| FunctionRemarks {
             index,
             name: function.name().into_owned(),
             remarks,
-            left_alone: None,
+            left_alone,
             unedited_analyses,
             aligner,
         }))
@@ -127,6 +130,7 @@ fn is_analysis(remark: &Remark) -> bool {
 
 impl Findings {
     /// Takes in what layout made of the edits.
+    #[doc(hidden)]
     pub fn settle(&mut self, rewritten: &Rewritten) {
         for &(index, reason) in &rewritten.refused {
             let Ok(position) = self.functions.binary_search_by_key(&index, |function| function.index) else { continue };
@@ -145,7 +149,6 @@ impl Findings {
                     Argument::Text("]".into()),
                 ]);
             }
-            *self.statistics.left_alone.entry(reason).or_default() += 1;
         }
         for unmet in rewritten.unmet.chunk_by(|one, next| one.0 == next.0) {
             let Ok(position) = self.functions.binary_search_by_key(&unmet[0].0, |function| function.index) else {
@@ -153,7 +156,6 @@ impl Findings {
             };
             let function = &mut self.functions[position];
             function.left_alone = Some(unmet[0].2);
-            *self.statistics.left_alone.entry(unmet[0].2).or_default() += 1;
             for &(_, place, reason) in unmet {
                 let (pass, stage) = function.aligner;
                 function.remarks.retain(|remark| (remark.stage, remark.place) != (stage, place));
@@ -162,6 +164,9 @@ impl Findings {
                 function.remarks.push(Remark { pass, stage, ..remark.value("Reason", reason.code()).text("]") });
             }
             function.remarks.sort_by_key(|remark| remark.stage);
+        }
+        for reason in self.functions.iter().filter_map(|function| function.left_alone) {
+            *self.statistics.left_alone.entry(reason).or_default() += 1;
         }
         self.statistics.functions_changed = rewritten.changed.len() as u64;
         self.statistics.branches_widened = rewritten.branches_widened as u64;

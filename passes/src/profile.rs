@@ -15,10 +15,22 @@ pub struct Profile {
     hot: HashSet<String>,
 }
 
+/// Why some text is no profile.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProfileError {
+    /// The line of this number, counted from 1, has no known form.
+    #[error("line {0} is neither a sample of `perf script` nor a symbol and its count")]
+    Line(usize),
+    /// Nothing in it could be hot.
+    #[error("the profile has no sample with a symbol")]
+    Empty,
+}
+
 impl Profile {
     /// Reads the output of `perf script`, or lines of a symbol and its count. The busiest functions are hot, until they
     /// hold `percent` of all samples between them. So is any that ties with one of those.
-    pub fn parse(text: &str, percent: f64) -> Result<Self, String> {
+    pub fn parse(text: &str, percent: f64) -> Result<Self, ProfileError> {
         let mut counts: HashMap<&str, u64> = HashMap::new();
         let mut is_caller = false;
         for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
@@ -32,11 +44,7 @@ impl Profile {
             let (name, count) = match (counted(line), sampled(trimmed)) {
                 (Some(entry), _) => entry,
                 (None, Some(name)) => (name, u64::from(!std::mem::replace(&mut is_caller, is_frame))),
-                (None, None) => {
-                    return Err(format!(
-                        "line {number} is neither a sample of `perf script` nor a symbol and its count"
-                    ));
-                }
+                (None, None) => return Err(ProfileError::Line(number)),
             };
             let total = counts.entry(name).or_default();
             *total = total.saturating_add(count);
@@ -49,8 +57,7 @@ impl Profile {
             missing -= **count as f64;
             missing <= 0.0
         };
-        let &least =
-            ranked.iter().find(completes).or(ranked.last()).ok_or("the profile has no sample with a symbol")?;
+        let &least = ranked.iter().find(completes).or(ranked.last()).ok_or(ProfileError::Empty)?;
         Ok(Self { hot: counts.into_iter().filter(|&(_, count)| count >= least).map(|(name, _)| stem(name)).collect() })
     }
 

@@ -27,7 +27,7 @@ pub struct Statistics {
     pub bytes_added: i64,
     /// The passes' own counts, by pass and name.
     pub counts: BTreeMap<(&'static str, &'static str), u64>,
-    /// Functions whose edits were refused.
+    /// Functions that did not get all the edits that they need.
     pub left_alone: BTreeMap<Reason, u64>,
 }
 

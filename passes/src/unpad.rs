@@ -28,6 +28,10 @@ impl Pass for Unpad {
                 .text(" NOPs of padding")
                 .count("NOPs removed", nops.len() as u64)
         });
-        Outcome { edits: nops.into_iter().map(|id| Edit::Delete { id }).collect(), remarks: Vec::from_iter(remark) }
+        Outcome {
+            edits: nops.into_iter().map(|id| Edit::Delete { id }).collect(),
+            remarks: Vec::from_iter(remark),
+            shortfall: None,
+        }
     }
 }

@@ -24,7 +24,6 @@ use crate::survey::{Origin, Survey};
 const VERSION: u32 = 1;
 /// How many findings a thread takes at a time.
 const BATCH: usize = 128;
-const PAD_SHORT: &str = "pad-short";
 
 /// An audit of some files. This is its JSON form too.
 #[derive(Serialize)]
@@ -123,7 +122,7 @@ impl Auditor {
         let mut functions = program.functions();
         let said = self.pipeline.run(&mut functions)?;
         // The paths can be shown where pad-short sees the input's code, and not another pass's result.
-        let shows_paths = |remark: &Remark| remark.stage == 0 && remark.pass == PAD_SHORT;
+        let shows_paths = |remark: &Remark| remark.stage == 0 && remark.pass == PadShort::NAME;
         let short = said.functions.iter().filter(|function| function.remarks.iter().any(shows_paths));
         let short: Vec<_> = short.map(|function| function.index).collect();
         let origin = Origin::from(source);
@@ -157,7 +156,7 @@ impl Auditor {
         };
         let mut findings: Vec<_> = findings.into_iter().map(judge).collect();
         let mut affected: HashSet<_> = short.iter().copied().collect();
-        if self.names != [PAD_SHORT] {
+        if self.names != [PadShort::NAME] {
             let changes = changes::find(object, &program, &functions, said, source, |remark| !shows_paths(remark))?;
             affected.extend(changes.iter().map(|&(index, _)| index));
             findings.extend(changes.into_iter().map(|(_, finding)| finding));
@@ -263,7 +262,7 @@ impl Finding {
         let (load, symbol) = (short.path.last().copied().unwrap_or(short.pad_before), lines.name(function));
         Self {
             origin: origin.clone(),
-            pass: PAD_SHORT,
+            pass: PadShort::NAME,
             message: format!("returns after {} of {threshold} cycles", short.cycles),
             function: demangle(&symbol).into(),
             symbol: symbol.into(),

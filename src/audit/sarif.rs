@@ -1,9 +1,10 @@
 //! An audit in SARIF 2.1.0, for code-scanning services.
 
+use padfn_passes::PadShort;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Audit, Finding, Gap, PAD_SHORT};
+use super::{Audit, Finding, Gap};
 use crate::catalogue;
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -23,7 +24,7 @@ pub(crate) fn log(audit: &Audit, is_strict: bool) -> Value {
         ),
         rule(NOT_ANALYSED, "NotAnalysed", "Code could not be analysed", "Short returns in this code are not found."),
     ];
-    let is_run = |name| name != PAD_SHORT && audit.passes.iter().any(|pass| pass == name);
+    let is_run = |name| name != PadShort::NAME && audit.passes.iter().any(|pass| pass == name);
     for pass in catalogue::PASSES.iter().filter(|pass| is_run(pass.name)) {
         rules.push(rule(pass.name, pass.name, pass.summary, pass.summary));
     }
@@ -55,7 +56,7 @@ fn result(finding: &Finding) -> Value {
     });
     let path: Vec<_> = finding.path.iter().map(|step| &step.text).collect();
     let mut result = json!({
-        "ruleId": if finding.pass == PAD_SHORT { SHORT_RETURN } else { finding.pass },
+        "ruleId": if finding.pass == PadShort::NAME { SHORT_RETURN } else { finding.pass },
         "level": "warning",
         "message": message(&format!("{} in {}{link} {fault}; {remedy}.", finding.function, finding.origin)),
         "analysisTarget": binary["artifactLocation"],

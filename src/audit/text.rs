@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
+use padfn_passes::PadShort;
 use rayon::prelude::*;
 
-use super::{Audit, BATCH, Finding, PAD_SHORT, Summary};
+use super::{Audit, BATCH, Finding, Summary};
 use crate::terminal::{Palette, Tone, count, printable};
 
 pub(crate) fn render(audit: &Audit, palette: Palette) -> String {
@@ -50,7 +51,7 @@ fn write_finding(text: &mut String, finding: &Finding, palette: Palette) {
 fn summary(audit: &Audit) -> String {
     let Summary { functions, functions_with_findings, findings, fixable, known, .. } = audit.summary;
     let functions = count(functions, "function");
-    let noun = if audit.passes == [PAD_SHORT] { "short return" } else { "finding" };
+    let noun = if audit.passes == [PadShort::NAME] { "short return" } else { "finding" };
     let mut line = match findings {
         0 => format!("no {noun}s in {functions}"),
         _ => format!("{} in {functions_with_findings} of {functions}, {fixable} fixable", count(findings, noun)),

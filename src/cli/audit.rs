@@ -1,6 +1,6 @@
 //! `padfn audit IN...`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
@@ -57,9 +57,9 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     };
     let files = Files::find(&args.inputs);
     if let Some(report) = &args.report {
-        let named =
-            files.list.iter().filter(|file| file.is_named && !streams::is_standard(file)).map(|file| &file.path);
-        documents::check_destination(report, named.chain(&args.baseline))?;
+        let named = files.list.iter().filter(|file| file.is_named).map(|file| &*file.path);
+        let read = named.chain(args.baseline.as_deref()).chain(args.selection.files());
+        documents::check_destination(report, read.filter(|path| !streams::is_standard(path)).chain([Path::new("-")]))?;
     }
     args.threads.start(&files.list)?;
     let survey = Survey::run(files, |object, source| auditor.examine(object, source))?;

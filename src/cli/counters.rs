@@ -74,7 +74,20 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         if has_errors && (survey.objects.is_empty() || !args.diff.is_empty()) {
             return Ok(Status::Error);
         }
-        tables.push(Table::new(survey.objects.into_iter().flatten().collect()));
+        if survey.objects.is_empty()
+            && !(args.diff.is_empty() && args.limit.is_empty() && args.function_limit.is_empty())
+        {
+            return Err(Error("no machine code was counted, so there is nothing to compare".into()));
+        }
+        let table = Table::new(survey.objects.into_iter().flatten().collect());
+        for row in table.rows.iter().filter(|row| row.is_partial) {
+            terminal::note(format_args!(
+                "{}: {}: not all counted: some code cannot be decoded",
+                row.origin,
+                row.name()
+            ));
+        }
+        tables.push(table);
     }
     let mut table = tables.into_iter().reduce(Table::compare).expect("there is at least one side");
     if let Some(counter) = args.sort {

@@ -15,7 +15,7 @@ use crate::mca::{Region, Results, assembly, binary, cpu};
 use crate::{documents, html, streams, terminal};
 use flags::{Dialect, Flags, ModelKind, Skip};
 
-/// The flags are parsed apart from the other commands', since each may have one dash.
+// The flags are parsed apart from the other commands', since each may have one dash.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]

@@ -1,7 +1,7 @@
-//! The options that several commands share.
+//! The options that several commands share. A doc comment on one of these types would become its command's description.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use clap::builder::PossibleValuesParser;
@@ -10,7 +10,7 @@ use padfn_passes::{Filter, PASS_NAMES, PadShort, PassOptions, Pipeline, Policy, 
 use crate::error::{Context, Error, Result};
 use crate::{documents, response, streams};
 
-/// The passes and their settings.
+// The passes and their settings.
 #[derive(clap::Args)]
 pub(super) struct Passes {
     /// The passes to run, in order
@@ -32,14 +32,14 @@ impl Passes {
     }
 }
 
-/// What counts as a short return.
+// What counts as a short return.
 #[derive(clap::Args)]
 pub(super) struct Padding {
     /// Which paths pad-short pads for
     #[arg(long, value_enum, default_value_t = PolicyName::Shortest)]
     policy: PolicyName,
     /// The cycles that pad-short puts between a function's entry and its return
-    #[arg(long, value_name = "CYCLES", default_value_t = PadShort::default().threshold, value_parser = clap::value_parser!(u32).range(0..=32))]
+    #[arg(long, value_name = "CYCLES", default_value_t = PadShort::default().threshold, value_parser = clap::value_parser!(u32).range(0..=i64::from(PadShort::MAX_THRESHOLD)))]
     threshold: u32,
 }
 
@@ -63,7 +63,7 @@ impl Padding {
     }
 }
 
-/// Which functions a command is for.
+// Which functions a command is for.
 #[derive(clap::Args)]
 pub(super) struct Selection {
     /// Take only the functions with a symbol that matches; @FILE has one a line (may be repeated)
@@ -81,12 +81,17 @@ pub(super) struct Selection {
 }
 
 impl Selection {
+    /// The lists and the profile.
+    pub fn files(&self) -> impl Iterator<Item = &Path> + Clone {
+        self.only.iter().chain(&self.skip).filter_map(|value| response::file_of(value)).chain(self.profile.as_deref())
+    }
+
     pub fn filter(&self) -> Result<Filter> {
         let only = patterns(&self.only)?;
         if only.is_empty() && !self.only.is_empty() {
             return Err(Error(format!("--only {}: the list is empty", self.only.join(" ".as_ref()).display())));
         }
-        let filter = Filter::new(&only, &patterns(&self.skip)?).map_err(Error)?;
+        let filter = Filter::new(&only, &patterns(&self.skip)?).map_err(|error| Error(error.to_string()))?;
         let Some(path) = self.profile.as_deref() else { return Ok(filter) };
         let bytes = streams::open(path)?;
         if bytes.starts_with(b"PERFILE2") {

@@ -11,7 +11,7 @@ use crate::record::Wanted;
 use crate::remarks::yaml;
 use crate::rewrite::{Fate, Part};
 use crate::survey::Origin;
-use crate::{documents, html};
+use crate::{documents, html, streams};
 
 #[derive(clap::Args)]
 pub(super) struct Reports {
@@ -29,10 +29,16 @@ impl Reports {
         Wanted { remarks: self.remarks.is_some(), report: self.report.is_some(), drawings }
     }
 
+    pub fn is_piped(&self) -> bool {
+        self.remarks.iter().chain(&self.report).any(streams::is_standard)
+    }
+
     /// Fails if a report cannot be written, or would replace the other or one of `files`.
-    pub fn check<'f>(&'f self, files: impl Iterator<Item = &'f PathBuf> + Clone) -> Result<()> {
+    pub fn check<'f>(&'f self, files: impl Iterator<Item = &'f Path> + Clone) -> Result<()> {
         self.remarks.iter().try_for_each(|path| documents::check_destination(path, files.clone()))?;
-        self.report.iter().try_for_each(|path| documents::check_destination(path, files.clone().chain(&self.remarks)))
+        self.report
+            .iter()
+            .try_for_each(|path| documents::check_destination(path, files.clone().chain(self.remarks.as_deref())))
     }
 
     /// `notes` are the lines that the run printed.

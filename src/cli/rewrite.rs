@@ -1,6 +1,6 @@
 //! `padfn IN -o OUT` and its variants.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
@@ -14,7 +14,7 @@ use super::tracing::Tracing;
 use crate::error::{Context, Error, Result};
 use crate::rewrite::{self, Job, Part};
 use crate::summary::{self, Summary};
-use crate::{progress, streams, terminal};
+use crate::{output, progress, streams, terminal};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("destination").required(true))]
@@ -92,15 +92,20 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     if is_piped {
         streams::check_binary_output()?;
     }
-    args.reports.check(args.inputs.iter().filter(|input| !streams::is_standard(input)).chain(&outputs))?;
+    let read = args.inputs.iter().map(PathBuf::as_path).chain(args.selection.files());
+    args.reports.check(read.filter(|path| !streams::is_standard(path)).chain(outputs.iter().map(PathBuf::as_path)))?;
+    // Two rewrites of one file would race.
+    let mut seen = HashSet::new();
+    let is_first = |(_, output): &(_, &PathBuf)| output::destination(output).map_or(true, |real| seen.insert(real));
+    let jobs: Vec<_> = args.inputs.iter().zip(&outputs).filter(is_first).collect();
     args.threads.start(&args.inputs)?;
-    let jobs = args.inputs.par_iter().zip(&outputs);
-    let rewrite_all = || jobs.map(|(input, output)| rewrite_file(input, output, &job, args.strict)).collect();
+    let rewrite_all =
+        || jobs.par_iter().map(|(input, output)| rewrite_file(input, output, &job, args.strict)).collect();
     let outcomes: Vec<_> = progress::during(&args.inputs, rewrite_all);
 
     let mut status = Status::Clean;
     let (mut summaries, mut all_parts, mut notes) = (Vec::new(), Vec::new(), Vec::new());
-    for (input, outcome) in args.inputs.iter().zip(outcomes) {
+    for (&(input, _), outcome) in jobs.iter().zip(outcomes) {
         match outcome {
             Ok((summary, parts)) => {
                 let fails = args.strict && summary.is_incomplete;
@@ -121,7 +126,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     if !summaries.is_empty() {
         let statistics = if args.stats { summary::statistics(&summaries) } else { String::new() };
         let totals = statistics + &super::reports::counters(&args.passes.names, &all_parts);
-        if is_piped {
+        if is_piped || args.reports.is_piped() {
             terminal::print_aside(&totals)
         } else {
             terminal::print(&totals)?

@@ -62,6 +62,8 @@ pub(crate) struct Row {
     has_symbol: bool,
     address: u64,
     pub counts: Counts,
+    /// Some of its code cannot be decoded.
+    pub is_partial: bool,
     /// Only in a comparison.
     change: Option<Change>,
 }
@@ -92,7 +94,15 @@ pub(crate) fn examine(pipeline: &Pipeline, object: &Object, source: Source) -> p
         let mut counts = Counts::default();
         found.remarks.iter().for_each(|remark| counts.add_remark(remark));
         let (address, has_symbol) = (function.address(function.entry()), lines.symbol(function).is_some());
-        Row { origin: source.into(), symbol: lines.name(function).into(), has_symbol, address, counts, change: None }
+        Row {
+            origin: source.into(),
+            symbol: lines.name(function).into(),
+            has_symbol,
+            address,
+            counts,
+            is_partial: function.has_undecodable_code(),
+            change: None,
+        }
     };
     let findings = pipeline.run(&mut functions)?.functions.into_iter();
     Ok(findings.map(|found| (&functions[found.index], found)).map(|(function, found)| row(found, function)).collect())

@@ -162,6 +162,92 @@ fn the_output_has_the_inputs_permissions() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn set_user_id_never_passes_to_another_owner() {
+    let scratch = with_object();
+    scratch.ok("chown 1234:5678 in.o; chmod 6755 in.o; padfn in.o -o out.o; padfn in.o --in-place; cmp in.o out.o");
+    assert_eq!(scratch.ok("stat -c '%u:%g %a' in.o out.o"), "1234:5678 6755\n0:0 755\n");
+}
+
+#[test]
+fn a_new_file_needs_no_temporary_folder_and_heeds_the_mask() {
+    let script = "umask 027; TMPDIR=/nowhere padfn - -o out.o --report report < in.o; stat -c %a out.o report";
+    assert_eq!(with_object().ok(script), "640\n640\n");
+}
+
+#[test]
+fn a_descriptor_is_written_to_and_not_replaced() {
+    let script = "echo first > log; { padfn in.o -o out.o --remarks /dev/stdout; echo last; } >> log; cat log";
+    let log = with_object().ok(script);
+    assert!(log.starts_with("first\n--- !Passed") && log.ends_with("...\nlast\n"), "{log}");
+}
+
+#[test]
+fn a_report_replaces_no_code_and_no_other_file_of_the_run() {
+    let scratch = with_object();
+    scratch.ok("mkdir built new; cp in.o built; echo main > list");
+    scratch.fails("padfn audit built --report built/in.o", "would overwrite an object");
+    scratch.fails("padfn in.o -o out.o --remarks built/in.o", "would overwrite an object");
+    scratch.fails("padfn in.o --out-dir new --report new/../new/in.o", "another file of this run");
+    scratch.fails("padfn in.o -o out.o --only @list --report list", "another file of this run");
+    scratch.fails("padfn audit in.o --skip @list --report list", "another file of this run");
+    scratch.fails("padfn audit in.o --report -", "two outputs");
+    scratch.fails("padfn in.o -o - --remarks - | cat", "two outputs");
+    let ran = scratch.says("padfn in.o -o out.o --remarks - --stats", 0, "functions changed");
+    assert!(ran.stdout.starts_with("--- !Passed"), "{ran:?}");
+}
+
+#[test]
+fn an_input_that_is_named_twice_is_rewritten_once() {
+    let totals = |inputs| with_functions().ok(&format!("ln -s in.o link.o; padfn {inputs} --in-place --stats"));
+    assert_eq!(totals("in.o ./in.o link.o"), totals("in.o"));
+}
+
+#[test]
+fn a_name_that_looks_like_a_glob_is_a_name_too() {
+    let scratch = Scratch::default();
+    scratch.write("in.s", ".type \"-[Foo bar]\", @function\n\"-[Foo bar]\": ret\n");
+    scratch.says("as in.s -o in.o; padfn in.o -o out.o; cmp in.o out.o", 1, "");
+    scratch.ok("padfn in.o -o out.o --skip='-[Foo bar]'; cmp in.o out.o");
+}
+
+#[test]
+fn code_that_a_pass_cannot_see_or_trust_is_reported() {
+    let scratch = Scratch::default();
+    let (head, fine) =
+        (".type f, @function\nf: ", "\n.section .text.g, \"ax\"\n.type g, @function\ng: ret\n.size g, 1\n");
+    // The first instruction is one of APX.
+    for (code, reason) in
+        [(".byte 0xd5, 0x10, 0x89, 0xf8; ret", "[undecodable]"), ("ret; mov %rsi, %rax; ret", "[unproved-code]")]
+    {
+        scratch.write("in.s", format!("{head}{code}{fine}"));
+        scratch.says("as in.s -o in.o; padfn in.o -o out.o --passes harden-sls", 0, reason);
+        scratch.says("padfn in.o -o out.o --passes harden-sls --strict", 1, "left f alone");
+        scratch.ok("padfn in.o -o out.o --passes harden-sls --strict --skip f");
+    }
+    scratch.write("in.s", format!("{head}.byte 0xd5, 0x10, 0x89, 0xf8; ret{fine}"));
+    scratch.says("as in.s -o in.o; padfn counters in.o", 0, "in.o: f: not all counted");
+    scratch.says("padfn in.o -o out.o --passes align-branches --strict", 1, "[undecodable]");
+}
+
+#[test]
+fn a_limit_on_counters_does_not_pass_for_want_of_code() {
+    let scratch = with_object();
+    scratch.says(&format!("gcc -flto -c {MACHINE} -o lto.o; padfn counters lto.o"), 0, "not counted");
+    scratch.says("padfn counters lto.o --limit avx2=0", 2, "nothing to compare");
+    scratch.says("padfn counters --diff in.o lto.o", 2, "nothing to compare");
+}
+
+#[test]
+fn each_command_describes_itself_as_the_list_does() {
+    let scratch = Scratch::default();
+    for command in ["audit", "counters", "cfg", "opt-report", "verify", "cc", "passes", "completions", "man"] {
+        let listed = scratch.ok(&format!("padfn --help | sed -n 's/^  {command}  *//p'"));
+        assert_eq!(scratch.ok(&format!("padfn {command} --help | sed -n 1p")), listed);
+    }
+}
+
+#[test]
 fn the_output_is_the_same_for_any_number_of_threads() {
     let scratch = with_functions();
     // Enough members and functions for both to be shared out.

@@ -148,7 +148,31 @@ fn a_new_output_gets_a_dwo_file_of_its_own() {
 }
 
 #[test]
+fn no_other_objects_dwo_file_is_replaced() {
+    let scratch = with_split_object();
+    let check = |output: &str| _ = scratch.ok(&format!("cmp in.dwo kept; padfn verify in.o {output}"));
+    scratch.ok("padfn --strict in.o -o out.v1; padfn --strict in.o -o out.v2 --threshold 8; padfn in.o -o in.padded");
+    ["out.v1", "out.v2", "in.padded"].into_iter().for_each(check);
+    scratch.ok("mkdir both alone; cp in.o in.dwo both; cp in.o alone; cp in.o copy.o; cp in.o in.bak");
+    for copy in ["both/in.o", "alone/in.o", "copy.o", "in.bak"] {
+        scratch.ok(&format!("padfn --strict {copy} --in-place; padfn --strict {copy} --in-place --threshold 8"));
+        check(copy);
+    }
+    assert_eq!(scratch.ok("ls both/*.dwo alone/*.dwo copy*dwo"), "alone/in.dwo\nboth/in.dwo\ncopy.dwo\n");
+}
+
+#[test]
+fn a_member_keeps_its_dwo_file_when_others_come_and_go() {
+    with_split_object().ok(&format!(
+        "gcc -O2 -g -gsplit-dwarf -c {MACHINE} -Dmain=one -o one.o; gcc -O2 -g -gsplit-dwarf -c {MACHINE} -Dmain=two -o two.o
+         ar rc lib.a one.o in.o; padfn --strict lib.a --in-place; ar d lib.a one.o; ar r lib.a two.o
+         padfn --strict lib.a --in-place; ar rc plain.a in.o two.o; padfn verify plain.a lib.a"
+    ));
+}
+
+#[test]
 fn no_dwo_file_goes_beside_a_pipe() {
+    with_split_object().says("padfn in.o -o /dev/fd/1 > out.o; cmp in.o out.o", 0, "split-dwarf");
     let script = "mkfifo pipe; cat pipe > out.o & padfn in.o -o pipe; wait; cmp in.o out.o; test ! -e pipe.dwo";
     with_split_object().says(script, 0, "split-dwarf");
 }
@@ -157,7 +181,7 @@ fn no_dwo_file_goes_beside_a_pipe() {
 fn each_unit_of_a_merged_object_gets_its_dwo_file() {
     let scratch = with_split_object();
     scratch.ok(&format!("g++ -O2 -gdwarf-4 -gsplit-dwarf -Dmain=other -c {SHAPES}; ld -r in.o shapes.o -o both.o"));
-    scratch.ok("padfn --strict both.o -o out.o; padfn verify both.o out.o; test -s out.dwo -a -s out.1.dwo");
+    scratch.ok("padfn --strict both.o -o out.o; padfn verify both.o out.o; test -s out.dwo -a -s out.o.1.dwo");
 }
 
 #[test]

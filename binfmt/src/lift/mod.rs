@@ -110,6 +110,7 @@ pub struct Program<'o> {
     is_hot_patchable: OnceLock<bool>,
     imports: OnceLock<function::describe::imports::Imports>,
     patch_sites: OnceLock<Vec<Place>>,
+    undecodable: OnceLock<Vec<(Place, u32)>>,
     analysis: OnceLock<Analysis>,
 }
 
@@ -127,6 +128,7 @@ impl<'o> Program<'o> {
             is_hot_patchable: OnceLock::new(),
             imports: OnceLock::new(),
             patch_sites: OnceLock::new(),
+            undecodable: OnceLock::new(),
             analysis: OnceLock::new(),
         })
     }

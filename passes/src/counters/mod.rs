@@ -163,6 +163,6 @@ impl Pass for Counters {
             let separator = if remark.counts.is_empty() { "" } else { ", " };
             remark = remark.text(format!("{separator}{name} ")).value(name, amount).count(name, amount);
         }
-        Outcome { edits: Vec::new(), remarks: vec![remark] }
+        Outcome { remarks: vec![remark], ..Outcome::default() }
     }
 }

@@ -33,7 +33,8 @@ pub enum Policy {
 pub struct PadShort {
     /// Which paths are padded.
     pub policy: Policy,
-    /// The cycles that must pass between the entry and the load of the return address.
+    /// The cycles that must pass between the entry and the load of the return address. More than
+    /// [`Self::MAX_THRESHOLD`] counts as that.
     pub threshold: u32,
 }
 
@@ -60,7 +61,14 @@ pub struct ShortReturn {
 }
 
 impl PadShort {
-    pub(crate) const NAME: &str = "pad-short";
+    /// Its name on the command line.
+    pub const NAME: &str = "pad-short";
+    /// The paths that are walked grow in number with the threshold.
+    pub const MAX_THRESHOLD: u32 = 32;
+
+    fn cycles_wanted(&self) -> u32 {
+        self.threshold.min(Self::MAX_THRESHOLD)
+    }
 
     /// The places in a function that need NOPs, in the order of the code.
     pub fn short_returns(&self, function: &Function) -> Vec<ShortReturn> {
@@ -109,7 +117,7 @@ impl Pass for PadShort {
             let remark = Remark::new(RemarkKind::Passed, "ShortReturn", pad_before.place())
                 .text("returns after ")
                 .value("Cycles", cycles)
-                .text(format!(" of {} cycles, and takes ", self.threshold))
+                .text(format!(" of {} cycles, and takes ", self.cycles_wanted()))
                 .value("NOPs", nops)
                 .text(" NOPs");
             outcome.remarks.push(remark.count("blocks padded", 1).count("NOPs", nops.into()));

@@ -18,7 +18,7 @@ pub(super) fn choose(pass: &PadShort, model: &Model, function: &Function, paths:
         let earlier = ahead.iter().rev().filter_map(|&id| function.instruction(id));
         let padding = (earlier.filter(|inst| !inst.decoded().is_jmp_short_or_near()))
             .take_while(|inst| pass.is_nop(inst) && !function.is_alignment(inst.id()));
-        let slots = model.issue_width() * (pass.threshold - path.cycles);
+        let slots = model.issue_width() * (pass.cycles_wanted() - path.cycles);
         sites.entry(pad_before).or_default().push(ShortReturn {
             path: path.instructions.clone(),
             cycles: path.cycles,

@@ -25,7 +25,7 @@ struct Visit {
 /// The paths on which the return address is loaded too early. Of those that join with equal cycles, one goes on.
 pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -> Vec<Path> {
     // Each instruction that counts takes a cycle at least.
-    if function.leaves_stack_unread_for(pass.threshold) {
+    if function.leaves_stack_unread_for(pass.cycles_wanted()) {
         return Vec::new();
     }
     let is_llvm = pass.policy == Policy::Llvm;
@@ -35,14 +35,14 @@ pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -
     let mut chosen = Vec::new();
     for position in 0.. {
         let Some(&Visit { id, cycles, stack, .. }) = visits.get(position) else { break };
-        let Some(inst) = function.instruction(id).filter(|_| cycles < pass.threshold) else { continue };
+        let Some(inst) = function.instruction(id).filter(|_| cycles < pass.cycles_wanted()) else { continue };
         if inst.decoded().mnemonic() == Mnemonic::Ret || !is_llvm && stack.is_return_address_read_by(&inst) {
             chosen.push(position);
             continue;
         }
         let Some(cycles) = latency(pass, model, function, &inst)
             .map(|latency| cycles + latency)
-            .filter(|&cycles| cycles < pass.threshold)
+            .filter(|&cycles| cycles < pass.cycles_wanted())
         else {
             continue;
         };
