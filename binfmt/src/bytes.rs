@@ -106,6 +106,13 @@ pub(crate) struct Record<'a> {
     pub body: Cursor<'a>,
 }
 
+impl Record<'_> {
+    /// In 64-bit DWARF, a mark of four bytes stands ahead of the length.
+    pub fn start(&self) -> u32 {
+        self.length_field.start - if self.offset_size == 8 { 4 } else { 0 }
+    }
+}
+
 #[inline]
 pub(crate) fn read_uint(field: &[u8]) -> u64 {
     match *field {

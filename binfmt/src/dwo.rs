@@ -138,11 +138,11 @@ impl<'o> Joined<'o> {
     ///
     /// Each pair gets a new identifier, so that no tool, padfn included, takes an old half for the partner of a new one.
     pub fn part(&self, image: &mut Image) -> Result<Vec<Option<Vec<u8>>>> {
-        let mut digest = flate2::Crc::new();
+        let mut digest = crc32fast::Hasher::new();
         if !self.pairs.is_empty() {
             image.sections.iter().flat_map(|section| &section.data).for_each(|data| digest.update(data));
         }
-        let salt = u64::from(digest.sum()) << 16 | 1;
+        let salt = u64::from(digest.finalize()) << 16 | 1;
         let mut files = Vec::new();
         for pair in &self.pairs {
             let Some(pair) = pair else {
@@ -150,17 +150,15 @@ impl<'o> Joined<'o> {
                 continue;
             };
             for field in pair.id_fields {
-                write_uint(
-                    &mut image.data_mut(&self.object, field.section)[field.offset as usize..][..8],
-                    pair.id ^ salt,
-                );
+                let New(offset) = image.maps.of(field.section).byte(field.offset);
+                write_uint(&mut image.data_mut(&self.object, field.section)[offset as usize..][..8], pair.id ^ salt);
             }
             if let Some((field, name)) = pair.rename {
                 self.rename(image, field, name);
             }
             let write = |(dwo, sections): &(Object, Range<u32>)| {
                 let sections = image.sections[crate::bytes::usizes(sections)].iter_mut().map(std::mem::take).collect();
-                dwo.write(&Image { sections, symbols: Vec::new() })
+                dwo.write(&Image { sections, ..Image::unchanged(dwo) })
             };
             files.push(pair.file.as_ref().map(write).transpose()?);
         }
@@ -174,16 +172,13 @@ impl<'o> Joined<'o> {
         let strings = image.data_mut(&self.object, old.section);
         let addend = strings.len() as i64;
         strings.extend(name.iter().chain(&[0]));
+        let offset = image.maps.of(field.section).byte(field.offset);
         if section.addends_in_place {
             write_uint(
-                &mut image.data_mut(&self.object, field.section)[field.offset as usize..][..reloc.size.into()],
+                &mut image.data_mut(&self.object, field.section)[offset.0 as usize..][..reloc.size.into()],
                 addend as u64,
             );
         }
-        image.sections[field.section.index()].relocs.push(MovedReloc {
-            index: reloc.index,
-            offset: New(field.offset),
-            addend,
-        });
+        image.sections[field.section.index()].relocs.push(MovedReloc { index: reloc.index, offset, addend });
     }
 }

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use crate::map::Maps;
 use crate::model::{New, Object, Place, SectionId};
 
 pub(crate) struct Image {
     /// By section index.
     pub sections: Vec<SectionImage>,
     pub symbols: Vec<MovedSymbol>,
+    /// Where the bytes of each section went.
+    pub maps: Maps,
 }
 
 #[derive(Default, Clone)]
@@ -34,7 +37,11 @@ pub(crate) struct MovedSymbol {
 
 impl Image {
     pub fn unchanged(object: &Object) -> Self {
-        Self { sections: vec![SectionImage::default(); object.sections.len()], symbols: Vec::new() }
+        Self {
+            sections: vec![SectionImage::default(); object.sections.len()],
+            symbols: Vec::new(),
+            maps: Maps(Vec::new()),
+        }
     }
 
     pub fn is_unchanged(&self) -> bool {

@@ -39,8 +39,6 @@ pub(crate) struct Loaded<'a> {
     pub start: Option<u64>,
     /// Why nothing in it may change.
     pub obstacle: Option<Reason>,
-    /// The facts of the headers that no rewrite changes.
-    pub outline: Vec<[u64; 4]>,
     /// What follows the last section, a signature aside.
     pub trailer: &'a [u8],
 }

@@ -264,7 +264,7 @@ pub(crate) struct Symbol<'a> {
     pub name: &'a [u8],
     pub kind: SymbolKind,
     pub global: bool,
-    /// The format's own type, binding and visibility.
+    /// The format's own type, binding and visibility, and whether it is common or absolute.
     pub attributes: u32,
     /// `None` for a symbol that no section of this object holds.
     pub section: Option<SectionId>,
@@ -383,6 +383,10 @@ impl<'a> Object<'a> {
 
     pub(crate) fn pointer_size(&self) -> u8 {
         if self.format == Format::Elf32 { 4 } else { (self.bitness / 8) as u8 }
+    }
+
+    pub(crate) fn pin_all_code(&mut self, reason: Reason) {
+        self.rigid = self.sections_with(Role::Code).map(|(id, _)| Rigid::whole(id, reason)).collect();
     }
 
     pub(crate) fn section(&self, id: SectionId) -> &Section<'a> {

@@ -185,6 +185,20 @@ fn each_unit_of_a_merged_object_gets_its_dwo_file() {
 }
 
 #[test]
+fn a_skeleton_follows_a_unit_that_grows_ahead_of_it() {
+    let scratch = with_split_object();
+    // The length of this code takes one byte, and two once it is padded.
+    scratch.write(
+        "first.s",
+        ".type f, @function\nf: ret\n.size f, 1\n.type g, @function\ng:\n.rept 125\nclc\n.endr\nret\n.size g, .-g\n",
+    );
+    scratch.ok("as --gdwarf-5 first.s -o first.o; ld -r first.o in.o -o both.o; padfn --strict both.o -o out.o");
+    let size = |file: &str| scratch.ok(&format!("size -A {file} | grep debug_info"));
+    assert_ne!(size("both.o"), size("out.o"));
+    scratch.ok("padfn verify both.o out.o; readelf -wi -wN out.o | grep 'DW_AT_dwo_name.*: out.dwo$'");
+}
+
+#[test]
 fn a_dwo_file_is_found_beside_an_object_that_has_moved() {
     with_split_object().ok("mkdir moved; mv in.o in.dwo moved; padfn --strict moved/in.o -o out.o; test -s out.dwo");
 }

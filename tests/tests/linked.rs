@@ -317,6 +317,76 @@ fn verify_objects_to_each_stale_byte_that_matters() {
     assert!(rejected >= 12, "{rejected} {harmless}");
 }
 
+/// Flips a bit in each of some bytes of the output in turn, and `verify` has to object each time.
+#[track_caller]
+fn assert_noticed(scratch: &Scratch, (input, output): (&str, &str), places: impl Iterator<Item = usize>) {
+    let sound = scratch.read(output);
+    let passes = |&at: &usize| {
+        let mut damaged = sound.clone();
+        damaged[at] ^= 1;
+        scratch.write("damaged", damaged);
+        scratch.run(&format!("padfn verify {input} damaged")).status == Some(0)
+    };
+    let unnoticed: Vec<_> = places.filter(passes).collect();
+    assert!(unnoticed.is_empty(), "{unnoticed:x?}");
+}
+
+#[test]
+fn verify_objects_to_damage_in_what_the_loader_and_the_unwinder_read() {
+    let scratch = Scratch::default();
+    scratch.ok(&format!("gcc -DCRAMPED -shared -nostartfiles {DETOURS} -o in; padfn in -o out; padfn verify in out"));
+    let output = scratch.read("out");
+    let file = object::File::parse(&*output).unwrap();
+    let range = |name| {
+        let (start, size) = file.section_by_name(name).expect(name).file_range().unwrap();
+        start as usize..(start + size) as usize
+    };
+    let segments = (0..usize::from(output[0x38])).map(|nth| 0x40 + 56 * nth);
+    // The type, the flags, the offset and the address.
+    let headers = segments.flat_map(|start| [0, 4, 8, 16].map(|field| start + field));
+    let copied = range(".eh_frame").take(range(".eh_frame.old").len() - 4).step_by(4);
+    let tables = range(".dynamic").step_by(8).chain(range(".eh_frame_hdr").step_by(4)).chain(copied);
+    assert_noticed(&scratch, ("in", "out"), headers.chain(tables).chain([7, 0x18, 0x30]));
+}
+
+#[test]
+#[ignore = "needs MinGW"]
+fn verify_objects_to_damage_in_the_headers_of_an_image() {
+    let scratch = Scratch::default();
+    scratch.ok(
+        "echo 'int main(void) { return 0; }' | x86_64-w64-mingw32-gcc -O2 -s -xc - -o in.exe; padfn in.exe -o out.exe",
+    );
+    let optional = optional_header(&scratch.read("out.exe"));
+    // The size of the image, the checksum, the subsystem and the size of the stack.
+    assert_noticed(&scratch, ("in.exe", "out.exe"), [56, 64, 68, 72].into_iter().map(|at| optional + at));
+}
+
+#[test]
+fn an_unwind_table_that_cannot_be_copied_only_rules_out_the_added_segment() {
+    let scratch = Scratch::default();
+    scratch.ok(&format!("gcc -DCRAMPED -shared -nostartfiles {DETOURS} -o in"));
+    let mut input = scratch.read("in");
+    let factor = input.windows(5).position(|bytes| bytes == b"\x01zR\0\x01").unwrap() + 4;
+    input[factor] = 2;
+    scratch.write("in", input);
+    scratch.says("padfn in -o out; padfn verify in out", 0, "no-room");
+}
+
+#[test]
+#[ignore = "needs LLVM"]
+fn code_that_a_runtimes_table_names_is_left_alone() {
+    let scratch = Scratch::default();
+    scratch.write("in.c", "int same(int x) { return x; }");
+    let flags = ["-fxray-instrument -fxray-instruction-threshold=1", "-fexperimental-sanitize-metadata=covered"];
+    for flags in flags {
+        let build = format!("clang-22 -O2 -fPIC {flags} -c in.c; gcc -shared -nostdlib in.o -o in");
+        scratch.says(&format!("{build}; padfn in -o out --threshold 8; cmp in out"), 0, "unknown-section");
+    }
+    scratch.write("in.c", "__declspec(dllimport) void g(void); int f(int x) { if (!x) return 0; g(); return 1; }");
+    let build = "clang-22 --target=x86_64-pc-windows-msvc -Os -Xclang -import-call-optimization -c in.c -o in";
+    scratch.says(&format!("{build}; padfn in -o out --threshold 12; cmp in out"), 0, "unknown-section");
+}
+
 #[test]
 fn a_jump_from_a_block_that_is_only_reached_by_its_address_is_seen() {
     let scratch = Scratch::default();

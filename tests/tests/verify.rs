@@ -116,6 +116,37 @@ fn damaged_data_relocations_and_symbols() {
 }
 
 #[test]
+fn an_undefined_symbol_that_becomes_absolute() {
+    let section_of_last =
+        |symbols: &mut [u8]| symbols.rchunks_mut(24).next().unwrap()[6..8].copy_from_slice(&[0xf1, 0xff]);
+    Pair::new("as in.s").objects(".symtab", section_of_last, "symbol elsewhere differs");
+}
+
+#[test]
+fn a_reference_into_debug_information_that_has_not_changed() {
+    let pair = Pair::new(&format!("gcc -O2 -g3 -c {MACHINE}"));
+    pair.objects(".rela.debug_macro", |entries| entries[24 + 16] += 1, "reaches another target");
+}
+
+#[test]
+#[ignore = "needs LLVM"]
+fn damaged_linkage_in_coff() {
+    let scratch = Scratch::default();
+    scratch.write("in.c", "__attribute__((weak)) int weak(int x) { return x; } int own(int x) { return x; }");
+    scratch.ok("clang-22 --target=x86_64-pc-windows-msvc -O2 -ffunction-sections -c in.c -o in.o; padfn in.o -o out.o");
+    let sound = scratch.read("out.o");
+    let table = u32::from_le_bytes(sound[8..12].try_into().unwrap()) as usize;
+    // A section's symbol is static, and a weak one has a class of its own. The selection and the default follow them.
+    for (class, field) in [(3, 14), (105, 0)] {
+        let symbol = sound[table..].chunks(18).position(|record| record[16..] == [class, 1]).unwrap();
+        let mut damaged = sound.clone();
+        damaged[table + 18 * (symbol + 1) + field] ^= 1;
+        scratch.write("damaged.o", damaged);
+        scratch.says("padfn verify in.o damaged.o", 1, "symbol");
+    }
+}
+
+#[test]
 fn damaged_structure() {
     let scratch = Pair::new("as in.s").scratch;
     for (change, words) in [

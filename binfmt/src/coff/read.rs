@@ -1,7 +1,7 @@
 //! From a COFF object to the neutral model.
 //!
 //! COFF counts sections from one, so the model gets an empty section zero. Auxiliary records take symbol indices, so the
-//! model gets a nameless symbol for each.
+//! model gets a nameless symbol for each, whose value is what no rewrite may change.
 
 use std::borrow::Cow;
 
@@ -98,9 +98,12 @@ fn read_object<Coff: CoffHeader>(bytes: &[u8], format: Format) -> Result<Input<'
     } else if object.sections.iter().any(|section| section.name.starts_with(b".gnu.lto_")) {
         object.lto = Lto::Fat;
     }
-    object.rigid = volatile_code(&object);
+    match code_named_by_offsets(&object) {
+        Some(named) => object.rigid = named.into_iter().map(|id| Rigid::whole(id, Reason::UnknownSection)).collect(),
+        None => object.pin_all_code(Reason::UnknownSection),
+    }
     if headers.iter().any(|header| header.number_of_linenumbers.get(LE) > 0) {
-        object.rigid = object.sections_with(Role::Code).map(|(id, _)| Rigid::whole(id, Reason::DebugInfo)).collect();
+        object.pin_all_code(Reason::DebugInfo);
     }
     Ok(Input::Object(object))
 }
@@ -202,9 +205,33 @@ pub(crate) fn read_symbols<'a, Coff: CoffHeader>(
         object.symbols.resize(index.0, Symbol::NONE);
         let symbol = read_symbol(table, index, entry, object)?;
         object.symbols.push(symbol);
+        if entry.has_aux_section() || entry.has_aux_weak_external() {
+            object.symbols.push(Symbol { value: linkage(table, index, entry)?, ..Symbol::NONE });
+        }
     }
     object.symbols.resize(table.len(), Symbol::NONE);
     Ok(())
+}
+
+/// What an auxiliary record tells the linker: a COMDAT's selection and leader, or a weak symbol's search and default.
+fn linkage<'a, Coff: CoffHeader>(
+    table: &SymbolTable<'a, &'a [u8], Coff>,
+    index: SymbolIndex,
+    entry: &Coff::Symbol,
+) -> Result<i64> {
+    let (high, low) = if entry.has_aux_section() {
+        let definition = table.aux_section(index)?;
+        (definition.selection.0.into(), leader::<Coff>(definition).0)
+    } else {
+        let weak = table.aux_weak_external(index)?;
+        (weak.weak_search_type.get(LE).0, weak.weak_default_sym_index.get(LE))
+    };
+    Ok(i64::from(high) << 32 | i64::from(low))
+}
+
+fn leader<Coff: CoffHeader>(definition: &pe::ImageAuxSymbolSection) -> SectionId {
+    let high = if Coff::is_type_bigobj() { definition.high_number.get(LE) } else { 0 };
+    SectionId(u32::from(high) << 16 | u32::from(definition.number.get(LE)))
 }
 
 fn read_symbol<'a, Coff: CoffHeader>(
@@ -226,7 +253,8 @@ fn read_symbol<'a, Coff: CoffHeader>(
     if section.is_some_and(|section| section.index() >= object.sections.len()) {
         return Err(damaged!("symbol {index} lies in a section that does not exist"));
     }
-    let attributes = u32::from(entry.typ().0) << 8 | u32::from(class.0);
+    let special_section = entry.section_number().0.min(0) as u8;
+    let attributes = u32::from(special_section) << 24 | u32::from(entry.typ().0) << 8 | u32::from(class.0);
     let mut symbol = Symbol { name, global, attributes, section, value: entry.value().into(), ..Symbol::NONE };
     if entry.derived_type() == pe::IMAGE_SYM_DTYPE_FUNCTION {
         symbol.kind = SymbolKind::Function;
@@ -238,8 +266,7 @@ fn read_symbol<'a, Coff: CoffHeader>(
         let definition = table.aux_section(index)?;
         symbol.size = definition.length.get(LE).into();
         symbol.kind = if symbol.value == 0 { SymbolKind::Section } else { SymbolKind::Untyped };
-        let high = if Coff::is_type_bigobj() { definition.high_number.get(LE) } else { 0 };
-        let parent = SectionId(u32::from(high) << 16 | u32::from(definition.number.get(LE)));
+        let parent = leader::<Coff>(definition);
         if definition.selection == pe::IMAGE_COMDAT_SELECT_ASSOCIATIVE && parent.index() < object.sections.len() {
             object.sections[id.index()].describes = Some(parent);
         }
@@ -247,17 +274,29 @@ fn read_symbol<'a, Coff: CoffHeader>(
     Ok(symbol)
 }
 
-/// MSVC lists the volatile accesses of a function by their offsets, in a format that it does not document.
-fn volatile_code(object: &Object) -> Vec<Rigid> {
+/// The sections into which a table points with no relocations. `None` if a table is not as expected.
+fn code_named_by_offsets(object: &Object) -> Option<Vec<SectionId>> {
+    let words = |data: &[u8]| -> Vec<u32> { data.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect() };
     let mut named = Vec::new();
-    for table in object.sections.iter().filter(|section| section.name == b".voltbl" && section.describes.is_none()) {
-        let words: Vec<u32> = table.data.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-        if words.first().is_some_and(|&first| first != VOLATILE_FUNCTION) {
-            named = object.sections_with(Role::Code).map(|(id, _)| id).collect();
-            break;
+    for table in object.sections.iter().filter(|section| !section.data.is_empty()) {
+        match table.name {
+            // MSVC lists the volatile accesses of a function, in a format that it does not document.
+            b".voltbl" if table.describes.is_none() => {
+                let words = Some(words(&table.data)).filter(|words| words.first() == Some(&VOLATILE_FUNCTION))?;
+                let functions = words.windows(2).filter(|pair| pair[0] == VOLATILE_FUNCTION);
+                named.extend(functions.filter_map(|pair| object.symbols.get(pair[1] as usize)?.section));
+            }
+            // The calls that the loader may replace. Each block opens with its size and the number of their section.
+            b".retplne" => {
+                let words = words(table.data.strip_prefix(b"RetpolineV1\0")?);
+                let mut rest = &words[..];
+                while let &[size, section, ..] = rest {
+                    rest = rest.get(size as usize / 4..).filter(|_| size >= 8)?;
+                    named.push(Some(SectionId(section)).filter(|id| id.index() < object.sections.len())?);
+                }
+            }
+            _ => {}
         }
-        let functions = words.windows(2).filter(|pair| pair[0] == VOLATILE_FUNCTION);
-        named.extend(functions.filter_map(|pair| object.symbols.get(pair[1] as usize)?.section));
     }
-    named.into_iter().map(|section| Rigid::whole(section, Reason::UnknownSection)).collect()
+    Some(named)
 }

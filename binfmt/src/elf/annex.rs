@@ -15,6 +15,7 @@ use super::{LE, eh_frame};
 use crate::bytes::write_uint;
 use crate::error::{Result, unsupported};
 use crate::loaded::ANNEX;
+use crate::metadata::cfi;
 use crate::model::{Object, Role};
 
 const PAGE: u64 = 0x1000;
@@ -38,7 +39,8 @@ pub(super) fn plan<Elf: FileHeader<Endian = LittleEndian>>(object: &Object) -> O
         && !object.has_annex()
         && table.len() < usize::from(elf::SHN_LORESERVE) - 3
         && segments.len() < 0x1000
-        && object.sections_with(Role::EhFrame).count() <= 1;
+        && object.sections_with(Role::EhFrame).count() <= 1
+        && cfi::can_be_copied(object);
     let has_index = segments.iter().any(|segment| segment.p_type(LE) == elf::PT_GNU_EH_FRAME);
     let start = file.e_phoff(LE).into() + size_of_val(segments) as u64;
     let mut moved = start..start + size_of::<Elf::ProgramHeader>() as u64 * if has_index { 1 } else { 2 };

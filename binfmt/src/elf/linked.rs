@@ -7,10 +7,13 @@ use super::LE;
 use crate::bytes::read_uint;
 use crate::error::{Result, damaged, unsupported};
 use crate::loaded::Loaded;
-use crate::model::{Object, Rigid, Role, SectionId, Symbol, SymbolKind};
+use crate::model::{Object, Role, SectionId, Symbol, SymbolKind};
 use crate::{Reason, obstacle};
 
 type Table<'a, Elf> = SectionTable<'a, Elf>;
+
+/// Tables that name instructions or measure code, for a runtime that acts on just those addresses.
+const FOREIGN_TABLES: [&[u8]; 5] = [b".sframe", b"xray_instr_map", b".llvm_stackmaps", b".llvm_faultmaps", b"sanmd_"];
 
 /// Completes an object whose sections have been read.
 pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
@@ -32,7 +35,7 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
         section.address = header.sh_addr(LE).into();
         section.role = match section.role {
             _ if is_table => Role::Index,
-            Role::Code if !is_loaded || header.sh_flags(LE).contains(elf::SHF_COMPRESSED) => Role::Unknown,
+            Role::Code if !is_loaded => Role::Unknown,
             Role::Index => Role::Structure,
             Role::Unknown if is_loaded && !section.name.starts_with(b".eh_frame") => Role::Data,
             other => other,
@@ -45,17 +48,9 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
     for segment in header.program_headers(LE, object.bytes)? {
         let (offset, size) = segment.file_range(LE);
         end = end.max(offset.saturating_add(size));
-        if matches!(
-            segment.p_type(LE),
-            elf::PT_LOAD | elf::PT_DYNAMIC | elf::PT_TLS | elf::PT_GNU_RELRO | elf::PT_GNU_STACK
-        ) {
-            let kind = u64::from(segment.p_type(LE).0) << 32 | u64::from(segment.p_flags(LE).0);
-            loaded.outline.push([kind, offset, segment.p_vaddr(LE).into(), segment.p_memsz(LE).into()]);
-        }
     }
     loaded.trailer =
         object.bytes.get(end as usize..).ok_or_else(|| damaged!("a segment lies past the end of the file"))?;
-    loaded.outline.push([0, header.e_type(LE).0.into(), header.e_entry(LE).into(), 0]);
     loaded.start = Some(header.e_entry(LE).into());
     loaded.entries.extend(loaded.start);
     object.map_addresses(&mut loaded);
@@ -79,9 +74,8 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
         loaded.anchored.extend(words.filter(|&address| object.locate_code(address).is_some()));
     }
     loaded.anchored.sort_unstable();
-    if object.sections.iter().any(|section| section.name == b".sframe") {
-        object.rigid =
-            object.sections_with(Role::Code).map(|(id, _)| Rigid::whole(id, Reason::UnknownSection)).collect();
+    if object.sections.iter().any(|section| FOREIGN_TABLES.iter().any(|table| section.name.starts_with(table))) {
+        object.pin_all_code(Reason::UnknownSection);
     }
     loaded.obstacle = obstacle::find(object, &loaded);
     object.loaded = Some(Box::new(loaded));
@@ -128,11 +122,8 @@ fn read_dynamic<Elf: FileHeader<Endian = LittleEndian>>(
         match tag {
             elf::DT_INIT | elf::DT_FINI => loaded.entries.push(value),
             elf::DT_PLTGOT if object.bitness == 32 => loaded.base = Some(value),
-            // The tables of symbols may move to make room for a program header.
-            elf::DT_HASH | elf::DT_GNU_HASH | elf::DT_SYMTAB => continue,
             _ => {}
         }
-        loaded.outline.push([1, tag.0 as u64, value, 0]);
     }
     Ok(())
 }

@@ -167,6 +167,7 @@ pub(super) fn read_symbol<'a, Elf: FileHeader<Endian = LittleEndian>>(
         return Err(damaged!("symbol {index} lies in a section that does not exist"));
     }
     let value: u64 = symbol.st_value(LE).into();
+    let [low, high] = if section.is_none() { symbol.st_shndx(LE).0.to_le_bytes() } else { [0; 2] };
     Ok(Symbol {
         name: symbols.symbol_name(LE, symbol)?,
         kind: match symbol.st_type() {
@@ -176,7 +177,7 @@ pub(super) fn read_symbol<'a, Elf: FileHeader<Endian = LittleEndian>>(
             _ => SymbolKind::Data,
         },
         global: !symbol.is_local(),
-        attributes: u32::from_le_bytes([symbol.st_info().0, symbol.st_other().0, 0, 0]),
+        attributes: u32::from_le_bytes([symbol.st_info().0, symbol.st_other().0, low, high]),
         section: section.map(|section| SectionId(section.0 as u32)),
         value: if Elf::is_type_64_sized() { value as i64 } else { (value as i32).into() },
         size: symbol.st_size(LE).into(),

@@ -9,7 +9,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use gimli::constants::*;
 
-use super::{Form, Frame, Point, Scan, lsda};
+use super::{Budget, Form, Frame, Point, Scan, lsda};
 use crate::Reason;
 use crate::bytes::{Cursor, Record, Slice};
 use crate::error::{Error, Result, damaged, unsupported};
@@ -52,6 +52,8 @@ struct Fde<'a> {
     length_field: Range<u32>,
     length: u64,
     lsda_field: Option<u32>,
+    /// It has an exception table, even if `lsda` does not tell where.
+    has_lsda: bool,
     lsda: Option<Place>,
     program: Cursor<'a>,
 }
@@ -188,32 +190,35 @@ fn read_fde<'a>(object: &Object, host: SectionId, record: &Record<'a>, cies: &mu
     if start.is_some_and(|start| start.plus(length).offset > object.section(start.section).len()) {
         return Err(damaged!("the FDE at {:#x} runs past the end of its code", record.length_field.start));
     }
-    let (mut lsda_field, mut lsda) = (None, None);
+    let (mut lsda_field, mut has_lsda, mut lsda) = (None, false, None);
     if cie.has_augmentation_data {
         let length = body.uleb()?;
         let data = body.take(length)?;
         lsda_field = pointer_size(object, cie.lsda_encoding).filter(|_| length > 0).map(|_| data.offset());
         lsda = lsda_field.map(|field| pointer(object, host.at(field), cie.lsda_encoding)).transpose()?.flatten();
+        has_lsda = lsda.is_some()
+            || length > 0 && (data.rest().iter().any(|&byte| byte != 0) || section.reloc_at(data.offset()).is_some());
     }
-    Ok(Some(Fde { cie, cie_field, cie_offset, start, length_field, length, lsda_field, lsda, program: body }))
+    Ok(Some(Fde { cie, cie_field, cie_offset, start, length_field, length, lsda_field, has_lsda, lsda, program: body }))
 }
 
 pub(super) fn frames(object: &Object) -> Result<Vec<Frame>> {
     // An FDE takes about 32 bytes. Growing a list of large items step by step costs more than reading them does.
     let mut frames =
         Vec::with_capacity(object.sections_with(Role::EhFrame).map(|(_, table)| table.data.len() / 32).sum());
+    let mut budget = Budget::new(object);
     each_record(object, |host, record, fde| {
-        if let Some(Fde { start: Some(start), length_field, length, lsda, cie, program, .. }) = fde {
+        if let Some(Fde { start: Some(start), length_field, length, has_lsda, lsda, cie, program, .. }) = fde {
             // A rule that holds from the first byte on says that a frame stands there, as in a cold part.
             let starts_framed =
                 program.rest().first().is_some_and(|&opcode| opcode >> 6 != 1 && opcode > DW_CFA_advance_loc4.0);
-            let record = host.at(record.length_field.start - if record.offset_size == 8 { 4 } else { 0 });
-            let table = lsda.map(|lsda| lsda::read(object, lsda)).transpose()?.flatten();
+            let record = host.at(record.start());
+            let table = lsda.map(|lsda| lsda::read(object, lsda, &mut budget)).transpose()?.flatten();
             frames.push(Frame {
                 starts_function: !(cie.is_signal_frame || starts_framed && object.is_linked()),
                 is_signal_frame: cie.is_signal_frame,
                 has_all_landing_pads: table.is_some(),
-                has_handler: lsda.is_some() || cie.is_signal_frame,
+                has_handler: has_lsda || cie.is_signal_frame,
                 call_sites: table.map_or_else(Vec::new, |table| table.call_sites(start)).into(),
                 ..Frame::new(start, start.plus(length).offset, record, (length_field.start, cie.address_size))
             });
@@ -234,6 +239,26 @@ pub(crate) struct Contents {
     pub end: u32,
 }
 
+/// Whether padfn knows every pointer in `.eh_frame`, as [`contents`] needs.
+pub(crate) fn can_be_copied(object: &Object) -> bool {
+    let is_known = |cie: Cie| {
+        cie.understood && (cie.lsda_encoding == DW_EH_PE_omit.0 || pointer_size(object, cie.lsda_encoding).is_some())
+    };
+    object.sections_with(Role::EhFrame).all(|(_, table)| {
+        let check = || -> Result<bool> {
+            let mut cursor = Cursor::new(&table.data, 0)?;
+            while !cursor.is_empty() {
+                let mut body = cursor.record()?.body;
+                if !body.is_empty() && body.uint(4)? == 0 && !is_known(read_cie(object, &mut body)?) {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        check().unwrap_or(false)
+    })
+}
+
 pub(crate) fn contents(object: &Object, table: SectionId) -> Result<Contents> {
     let mut contents = Contents::default();
     each_record(object, |host, record, fde| {
@@ -242,10 +267,7 @@ pub(crate) fn contents(object: &Object, table: SectionId) -> Result<Contents> {
         }
         contents.end = record.body.end();
         let Some(Fde { cie, cie_field, start, lsda_field, .. }) = fde else { return Ok(()) };
-        if !cie.understood {
-            return Err(unsupported!("an unwind table is of a kind that cannot be copied"));
-        }
-        contents.entries.extend(start.map(|start| (object.address(start), record.length_field.start)));
+        contents.entries.extend(start.map(|start| (object.address(start), record.start())));
         let fields = [
             Some((cie_field.end, cie.address_encoding)),
             lsda_field.map(|field| (field, cie.lsda_encoding)),
@@ -274,7 +296,7 @@ pub(super) fn describe(scan: &mut Scan) -> Result<()> {
         }
         let Some(start) = fde.start else { return Ok(()) };
         let end = start.plus(fde.length).offset;
-        let table_understood = fde.lsda.map_or(Ok(true), |table| lsda::describe(scan, table, start, end))?;
+        let table_understood = fde.lsda.map_or(Ok(!fde.has_lsda), |table| lsda::describe(scan, table, start, end))?;
         if !scan.is_edited(start.section) {
             return Ok(());
         }
@@ -333,7 +355,9 @@ fn may_read_register(expression: &[u8], cie: &Cie) -> bool {
     let encoding = gimli::Encoding { address_size: cie.address_size, format: gimli::Format::Dwarf32, version: 4 };
     let mut operations = gimli::Expression(Slice::new(expression, gimli::LittleEndian)).operations(encoding);
     Iterator::any(&mut operations, |operation| match operation {
-        Ok(gimli::Operation::RegisterOffset { register, .. }) => u64::from(register.0) == cie.return_register,
+        Ok(gimli::Operation::RegisterOffset { register, .. } | gimli::Operation::Register { register }) => {
+            u64::from(register.0) == cie.return_register
+        }
         other => other.is_err(),
     })
 }

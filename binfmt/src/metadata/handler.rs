@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Scan, fh4, lsda};
+use super::{Budget, Scan, fh4, lsda};
 use crate::bytes::Cursor;
 use crate::error::Result;
 use crate::model::{Object, Place};
@@ -39,22 +39,30 @@ impl Handler {
 }
 
 /// Where each entry of a scope table stands.
-fn scopes(object: &Object, table: Place) -> Result<impl Iterator<Item = Place> + use<>> {
+fn scopes(object: &Object, table: Place, budget: &mut Budget) -> Result<impl Iterator<Item = Place> + use<>> {
     let mut cursor = Cursor::new(&object.section(table.section).data, table.offset)?;
     let count = cursor.uint(4)?;
     cursor.take(count * SCOPE_SIZE)?;
+    budget.spend(cursor.offset() - table.offset)?;
     Ok((0..count).map(move |nth| table.plus(4 + nth * SCOPE_SIZE)))
 }
 
-pub(super) fn call_sites(object: &Object, field: Place, function: Place) -> Result<Vec<(Range<u32>, Place)>> {
+pub(super) fn call_sites(
+    object: &Object,
+    field: Place,
+    function: Place,
+    budget: &mut Budget,
+) -> Result<Vec<(Range<u32>, Place)>> {
     let data = field.plus(4);
     let site = |scope: Place| {
         let pad = object.rva(scope.plus(12)).filter(|pad| object.is_code(pad.section))?;
         Some((object.rva(scope)?.offset..object.rva(scope.plus(4))?.offset, pad))
     };
     let mut sites = match Handler::at(object, field) {
-        Some(Handler::Lsda) => lsda::read(object, data)?.map_or_else(Vec::new, |table| table.call_sites(function)),
-        Some(Handler::Scopes) => scopes(object, data)?.filter_map(site).collect(),
+        Some(Handler::Lsda) => {
+            lsda::read(object, data, budget)?.map_or_else(Vec::new, |table| table.call_sites(function))
+        }
+        Some(Handler::Scopes) => scopes(object, data, budget)?.filter_map(site).collect(),
         _ => Vec::new(),
     };
     sites.sort_by_key(|(range, _)| range.start);
@@ -68,7 +76,7 @@ pub(super) fn describe(scan: &mut Scan, field: Place, function: Place, end: u32)
         None => Ok(false),
         Some(Handler::Cookie | Handler::Fh3) => Ok(true),
         Some(Handler::Scopes) => {
-            scan.ends.extend(scopes(object, data)?.map(|scope| scope.plus(4)));
+            scan.ends.extend(scopes(object, data, &mut scan.budget)?.map(|scope| scope.plus(4)));
             Ok(true)
         }
         Some(Handler::Fh4) => Ok(fh4::describe(scan, data, function)?.is_some()),

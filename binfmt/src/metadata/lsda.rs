@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use gimli::constants::{DW_EH_PE_omit, DW_EH_PE_uleb128};
 
 use super::cfi::pointer_size;
-use super::{Field, Form, Point, Scan};
+use super::{Budget, Field, Form, Point, Scan};
 use crate::Reason;
 use crate::bytes::{Cursor, usizes};
 use crate::error::{Result, damaged};
@@ -37,13 +37,14 @@ struct Site {
 }
 
 /// `None` for a table of a kind that padfn does not follow.
-pub(super) fn read(object: &Object, at: Place) -> Result<Option<Table>> {
+pub(super) fn read(object: &Object, at: Place, budget: &mut Budget) -> Result<Option<Table>> {
     let section = object.section(at.section);
     if !matches!(section.role, Role::ExceptTable | Role::UnwindInfo) {
         return Ok(None);
     }
     let mut cursor = Cursor::new(&section.data, at.offset)?;
-    read_table(object, &mut cursor).map_err(|error| error.within(object.show(at)))
+    let table = read_table(object, &mut cursor).map_err(|error| error.within(object.show(at)))?;
+    budget.spend(cursor.offset() - at.offset).map(|()| table)
 }
 
 fn read_table(object: &Object, cursor: &mut Cursor) -> Result<Option<Table>> {
@@ -84,7 +85,7 @@ impl Table {
     }
 
     /// Where the actions end, and how many entries of the type table they name.
-    fn measure_actions(&self, data: &[u8], base: u32) -> Result<(u32, u64)> {
+    fn measure_actions(&self, data: &[u8], base: u32, budget: &mut Budget) -> Result<(u32, u64)> {
         let (mut end, mut types) = (self.actions, 0);
         let mut seen = HashSet::default();
         for site in self.sites.iter().filter(|site| site.action != 0) {
@@ -96,11 +97,13 @@ impl Table {
                     // An exception specification: a list of types, behind the base.
                     let mut list = Cursor::new(data, base.saturating_add(!filter as u32))?;
                     while let index @ 1.. = list.uleb()? {
+                        budget.spend(1)?;
                         types = types.max(index);
                     }
                 }
                 types = types.max(filter.max(0) as u64);
                 let (field, step) = action.spanned(Cursor::sleb)?;
+                budget.spend(2)?;
                 end = end.max(field.end);
                 if step != 0 {
                     next = u64::from(field.start).wrapping_add_signed(step);
@@ -114,7 +117,7 @@ impl Table {
 /// Describes the table at `at`, whose function runs from `function` to `end`. False if it cannot be followed.
 pub(super) fn describe(scan: &mut Scan, at: Place, function: Place, end: u32) -> Result<bool> {
     let (object, host) = (scan.object, at.section);
-    let Some(table) = read(object, at)? else {
+    let Some(table) = read(object, at, &mut scan.budget)? else {
         // Its landing pads may count from a base of their own, in another section.
         if let Some(base) = object.pointer(at.plus(1)) {
             scan.rigid.push(Rigid::whole(base.section, Reason::UnwindInfo));
@@ -138,8 +141,9 @@ pub(super) fn describe(scan: &mut Scan, at: Place, function: Place, end: u32) ->
     // Zeros keep the type table aligned, or else the next function's table.
     let data = &object.section(host).data;
     let base = table.types.as_ref().map(|((field, offset), _)| host.at(field.end).plus(*offset).offset);
-    let (actions_end, types) =
-        table.measure_actions(data, base.unwrap_or(0)).map_err(|error| error.within(object.show(at)))?;
+    let (actions_end, types) = table
+        .measure_actions(data, base.unwrap_or(0), &mut scan.budget)
+        .map_err(|error| error.within(object.show(at)))?;
     let mut limit = data.len() as u32;
     if let (Some(((field, _), size)), Some(base)) = (table.types, base) {
         let first = u64::from(base).checked_sub(types.saturating_mul(size.into()));

@@ -1,9 +1,10 @@
 //! Finds the numbers that measure code without a relocation, one module for each kind of metadata.
 //!
-//! No module here writes a byte or computes an address. Each says "these bytes hold the distance between those two
+//! No module here writes a byte. Each says "these bytes hold the distance between those two
 //! points", for lengths of code and for the lengths and offsets within its own section alike. Retargeting then
 //! rewrites all such fields in one way, and a field that grows moves the rest.
 
+mod budget;
 pub(crate) mod cfi;
 pub(crate) mod codeview;
 pub(crate) mod dwarf;
@@ -21,6 +22,7 @@ use crate::error::Result;
 use crate::loaded::ANNEX;
 use crate::model::{Object, Place, Rigid, SectionId, Side};
 use crate::sorted::{Position, Sorted, sort_by_position};
+use budget::Budget;
 pub(crate) use scan::Description;
 use scan::{Scan, Scope};
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Field, Form, Frame, Point};
+use super::{Budget, Field, Form, Frame, Point};
 use crate::Reason;
 use crate::error::Result;
 use crate::model::{Object, Place, Rigid, Role, SectionId};
@@ -41,11 +41,20 @@ pub(crate) struct Scan<'s, 'a> {
     fields: Vec<Vec<Field>>,
     pub(super) ends: Vec<Place>,
     pub(super) rigid: Vec<Rigid>,
+    pub(super) budget: Budget,
 }
 
 impl<'s, 'a> Scan<'s, 'a> {
     pub(super) fn new(object: &'s Object<'a>, frames: &'s [Frame], scope: Scope<'s>) -> Self {
-        Self { object, frames, scope, fields: Vec::new(), ends: Vec::new(), rigid: Vec::new() }
+        Self {
+            object,
+            frames,
+            scope,
+            fields: Vec::new(),
+            ends: Vec::new(),
+            rigid: Vec::new(),
+            budget: Budget::new(object),
+        }
     }
 
     /// Runs two parts of a scan side by side, and takes in what they find only if neither fails.

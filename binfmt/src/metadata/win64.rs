@@ -5,7 +5,7 @@
 //! a handler with its data or the entry of an earlier range to go on with. Version 2 also lists the epilogs, by their
 //! distance from the range's end. In version 1 Windows knows an epilog only by its bytes.
 
-use super::{Form, Frame, Point, Scan, handler};
+use super::{Budget, Form, Frame, Point, Scan, handler};
 use crate::Reason;
 use crate::bytes::Cursor;
 use crate::error::{Error, Result, damaged};
@@ -120,12 +120,13 @@ impl Entry {
         std::iter::successors(self.info.as_ref().and_then(parent), parent).take(CHAIN_LIMIT)
     }
 
-    fn frame(&self, object: &Object) -> Result<Frame> {
+    fn frame(&self, object: &Object, budget: &mut Budget) -> Result<Frame> {
         let info = self.info.as_ref();
         let is_inherited = info.is_none() || self.ancestors(object).any(|info| info.first_frame_step().is_some());
         let first_step = if is_inherited { Some(0) } else { info.and_then(Info::first_frame_step) };
         let continues = info.is_some_and(|info| info.parent.is_some());
-        let call_sites = info.and_then(|info| info.handler).map(|field| handler::call_sites(object, field, self.start));
+        let call_sites =
+            info.and_then(|info| info.handler).map(|field| handler::call_sites(object, field, self.start, budget));
         Ok(Frame {
             // A cold part starts with the frame in place.
             starts_function: !(continues || object.is_linked() && first_step == Some(0)),
@@ -151,8 +152,9 @@ pub(crate) fn each_entry(object: &Object, mut visit: impl FnMut(Entry) -> Result
 }
 
 pub(super) fn frames(object: &Object, frames: &mut Vec<Frame>) -> Result<()> {
+    let mut budget = Budget::new(object);
     each_entry(object, |entry| {
-        frames.push(entry.frame(object)?);
+        frames.push(entry.frame(object, &mut budget)?);
         Ok(())
     })
 }

@@ -67,9 +67,23 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Input<'_>> {
     loaded.pointers.sort_unstable();
     loaded.fixups.sort_unstable();
     loaded.entries.push(image.image_base + u64::from(image.entry));
+    for (table, is_read, name) in [
+        (directories.get_tls_table(), image.tls_data.is_some(), "TLS directory"),
+        (directories.get_load_config_table(), image.load_config_data.is_some(), "load configuration"),
+    ] {
+        if table.is_some_and(|table| table.size > 0) && !is_read {
+            return Err(damaged!("the {name} cannot be read"));
+        }
+    }
     loaded.entries.extend(image.tls_data.iter().flat_map(|tls| &tls.callbacks));
-    if let Some(config) = &image.load_config_data {
-        read_guard_tables(&config.directory, image.image_base, &object, &mut loaded);
+    if let Some(config) = image.load_config_data.as_ref().map(|config| &config.directory) {
+        read_guard_tables(config, image.image_base, &object, &mut loaded);
+        // Dynamic value relocations name instructions that the loader replaces.
+        if config.dynamic_value_reloc_table.unwrap_or(0) != 0
+            || config.dynamic_value_reloc_table_section.unwrap_or(0) != 0
+        {
+            object.pin_all_code(Reason::UnknownSection);
+        }
     }
     for export in image.exports.iter().filter(|export| export.reexport.is_none()) {
         if let Some(place) = object.locate_code(image.image_base + export.rva as u64) {
@@ -94,12 +108,6 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Input<'_>> {
         }
     }
 
-    let fields = &optional.windows_fields;
-    loaded.outline.push([0, image.image_base, image.entry.into(), fields.dll_characteristics.into()]);
-    // The library's own iterator panics on the last entry, which is reserved.
-    let tables = (0..).zip(directories.data_directories).filter_map(|(kind, table)| Some((kind, table?.1)));
-    let tables = tables.filter(|(_, table)| Some(table) != signature.as_ref().copied());
-    loaded.outline.extend(tables.map(|(kind, table)| [1, kind, table.virtual_address.into(), table.size.into()]));
     let starts_writable = |section: &SectionTable| {
         section.characteristics & IMAGE_SCN_MEM_WRITE != 0
             && image.entry.wrapping_sub(section.virtual_address) < section.virtual_size

@@ -31,7 +31,7 @@ pub(crate) fn retarget(
     sections.for_each(|(index, changed)| {
         relocations(object, analysis, &description.ends, &maps, SectionId(index as u32), changed)
     });
-    Ok(image)
+    Ok(Image { maps, ..image })
 }
 
 fn symbols(object: &Object, maps: &Maps) -> Vec<MovedSymbol> {

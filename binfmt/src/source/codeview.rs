@@ -67,10 +67,7 @@ impl<'o> Lines<'o> {
                 STRINGS => self.strings = body.rest(),
                 CHECKSUMS => self.checksums = body.rest(),
                 LINES => {
-                    let start = section.reloc_at(body.offset()).and_then(|reloc| {
-                        let symbol = object.symbol_of(reloc);
-                        object.place(symbol.section?, symbol.value.checked_add(reloc.addend)?)
-                    });
+                    let start = section.reloc_at(body.offset()).and_then(|reloc| object.target(reloc, 0));
                     start.map(|start| read_rows(start, body, &mut self.rows)).transpose()?;
                 }
                 _ => {}

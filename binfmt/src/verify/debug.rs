@@ -175,7 +175,7 @@ fn value<'a>(
         match value {
             Exprloc(expression) => facts.expression(expression, unit.encoding()),
             Block(bytes) => facts.value(bytes.slice()),
-            // What these lead to is compared, and they may move.
+            // These may move. What they lead to is compared in its turn.
             SecOffset(_) | DebugLineRef(_) | DebugLocListsBase(_) | DebugRngListsBase(_) | DebugInfoRef(_) => {}
             _ if name == DW_AT_GNU_locviews => {}
             Flag(flag) => facts.value(flag),

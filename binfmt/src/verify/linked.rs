@@ -18,8 +18,7 @@ pub(super) struct Addresses {
 
 impl Addresses {
     pub fn new(old: &Object, new: &Object) -> Self {
-        let (mut addresses, mut next) =
-            (Self { bases: Vec::new(), code: Vec::new(), handler_tables: Vec::new() }, 0x1_0000);
+        let (mut addresses, mut next) = (Self::default(), 0x1_0000);
         for ((id, section), other) in old.all_sections().zip(&new.sections) {
             let size = u64::from(section.len().max(other.len()));
             let is_debug = matches!(section.role, Role::Dwarf(_) | Role::SplitDwarf(_) | Role::Index);

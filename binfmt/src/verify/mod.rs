@@ -1,12 +1,13 @@
 //! Checks that an output is its input, padded.
 //!
 //! It proves that each code section holds the same instructions and data in the same order, apart from NOPs, fill, traps,
-//! the width of jumps and returns that jumps have for themselves; that each branch, RIP-relative operand, relocation and symbol reaches the same one; and that
-//! all other sections are unchanged. [`verify`] goes on to read the unwind, exception and debug tables of both files
-//! with gimli, and compares what they say.
+//! the width of jumps and returns that jumps have for themselves; that each branch, RIP-relative operand, relocation and
+//! symbol reaches the same one; and that all sections but those of metadata are unchanged. [`verify`] goes on to read the
+//! unwind, exception and debug tables of both objects with gimli, and compares what they say.
 //!
-//! Nothing here uses the layout, its map, or the modules that find metadata fields: the correspondence of offsets comes
-//! from decoding both files. What it takes from lifting is which of the input's bytes are data, and the bases of tables.
+//! Nothing here uses the layout, its map, or the description of metadata fields: the correspondence of offsets comes from
+//! decoding both files. What it shares with lifting is which of the input's bytes are data, the bases of tables, the kinds
+//! of Windows handlers, and in a linked file the reader of unwind entries.
 
 mod code;
 mod codeview;

@@ -1,5 +1,7 @@
 //! Compares the sections that hold no code, and all that refers to code by name: symbols, branches and relocations.
 
+use foldhash::HashMap;
+
 use super::code::same_bytes;
 use super::{Pair, Verdict, require};
 use crate::lift::mark;
@@ -94,6 +96,11 @@ pub(super) fn same_branches(pair: &Pair) -> Verdict {
 }
 
 pub(super) fn same_relocations(pair: &Pair) -> Verdict {
+    let mut known = HashMap::default();
+    let mut is_rewritten = |id: SectionId| {
+        let (old, new) = (pair.old.section(id), pair.new.section(id));
+        *known.entry(id).or_insert_with(|| old.role.is_metadata() && old.data != new.data)
+    };
     for ((id, old), new) in pair.old.all_sections().zip(&pair.new.sections) {
         for (index, (before, after)) in old.relocs.iter().zip(&new.relocs).enumerate() {
             let place = || pair.old.show(id.at(before.offset));
@@ -105,7 +112,7 @@ pub(super) fn same_relocations(pair: &Pair) -> Verdict {
             let is_in_place = old.role.is_metadata() || pair.section(id).is_same_byte(before.offset, after.offset);
             require!(is_in_place, "{}: the relocation applies to other bytes in the output", place());
             require!(
-                same_target(pair, id, index, before, after),
+                same_target(pair, (id, index), before, after, &mut is_rewritten),
                 "{}: the relocation reaches another target in the output",
                 place()
             );
@@ -114,13 +121,19 @@ pub(super) fn same_relocations(pair: &Pair) -> Verdict {
     Ok(())
 }
 
-fn same_target(pair: &Pair, host: SectionId, index: usize, before: &Reloc, after: &Reloc) -> bool {
+fn same_target(
+    pair: &Pair,
+    (host, index): (SectionId, usize),
+    before: &Reloc,
+    after: &Reloc,
+    is_rewritten: &mut impl FnMut(SectionId) -> bool,
+) -> bool {
     let Some(section) = pair.old.symbol_of(before).section.filter(|_| before.has_target()) else {
         return before.addend == after.addend;
     };
     let correspondence = pair.section(section);
     if correspondence.segments.is_none() {
-        return before.addend == after.addend || pair.old.section(section).role.is_metadata();
+        return before.addend == after.addend || is_rewritten(section);
     }
     let bias = pair.program.analysis().bias(host, index);
     let (Some((_, old)), Some((_, new))) = (pair.old.aim(before, bias), pair.new.aim(after, bias)) else {

@@ -1,5 +1,6 @@
 //! The entries of `.debug_info`: their address ranges, and the lists that they lead to.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use foldhash::HashSet;
@@ -9,7 +10,7 @@ use gimli::{AttributeValue, EntriesRaw, UnitOffset, UnitType};
 use super::lists::{self, Ends};
 use super::plans::{Plans, is_section_offset, matters};
 use super::split::SplitUnit;
-use super::unit::{self, Address, Header, Tables, Unit};
+use super::unit::{self, Address, Header, LastAbbreviations, Tables, Unit};
 use crate::Reason;
 use crate::bytes::{Cursor, Slice, read_uint, usizes};
 use crate::error::{Result, unsupported};
@@ -52,6 +53,9 @@ pub(super) struct Walk<'s> {
     tables: Tables,
     split: &'s [SplitUnit],
     lists: Lists,
+    abbreviations: LastAbbreviations,
+    /// The tables of addresses of the skeletons whose other half is missing.
+    orphaned: BTreeSet<SectionId>,
 }
 
 /// Entries often share a list.
@@ -65,7 +69,13 @@ struct Lists {
 
 impl<'s> Walk<'s> {
     pub fn new(object: &Object, split: &'s [SplitUnit]) -> Self {
-        Self { tables: Tables::new(object, 0..object.sections.len() as u32, false), split, lists: Lists::default() }
+        Self {
+            tables: Tables::new(object, 0..object.sections.len() as u32, false),
+            split,
+            lists: Lists::default(),
+            abbreviations: LastAbbreviations::default(),
+            orphaned: BTreeSet::new(),
+        }
     }
 
     pub fn section(&mut self, scan: &mut Scan, info: SectionId) -> Result<()> {
@@ -73,27 +83,28 @@ impl<'s> Walk<'s> {
         for header in unit::headers(object, info) {
             let header = header?;
             let mut unit = Unit::new(header.encoding(), &self.tables);
-            describe_unit(scan, &mut self.lists, info, &header, &mut unit)?;
+            describe_unit(scan, &mut self.lists, &mut self.abbreviations, info, &header, &mut unit)?;
             let start = info.at(header.offset().0 as u32);
             let Ok(nth) = self.split.binary_search_by_key(&start, |split| split.skeleton) else { continue };
             let Some((split_start, tables)) = &self.split[nth].found else {
-                // Any address of the skeleton's table may have a length in the missing file.
-                let table = unit.addresses.into_iter().flat_map(|table| &object.section(table.section).relocs);
-                let named = table.filter_map(|reloc| object.symbol_of(reloc).section);
-                scan.rigid.extend(named.map(|section| Rigid::whole(section, Reason::SplitDwarf)));
+                self.orphaned.extend(unit.addresses.map(|table| table.section));
                 continue;
             };
             let split_info = gimli::DebugInfo::new(&object.section(split_start.section).data, gimli::LittleEndian);
             let header = split_info.header_from_offset(gimli::DebugInfoOffset(split_start.offset as usize))?;
             let mut unit =
                 Unit { encoding: header.encoding(), tables, is_split: true, loclists: None, rnglists: None, ..unit };
-            describe_unit(scan, &mut self.lists, split_start.section, &header, &mut unit)?;
+            describe_unit(scan, &mut self.lists, &mut self.abbreviations, split_start.section, &header, &mut unit)?;
         }
         Ok(())
     }
 
     pub fn finish(self, scan: &mut Scan) {
         scan.ends.extend(self.lists.ends.finish());
+        // Any address of such a table may have a length in the missing file.
+        let addresses = self.orphaned.iter().flat_map(|&table| &scan.object.section(table).relocs);
+        let named: BTreeSet<_> = addresses.filter_map(|reloc| scan.object.symbol_of(reloc).section).collect();
+        scan.rigid.extend(named.into_iter().map(|section| Rigid::whole(section, Reason::SplitDwarf)));
     }
 }
 
@@ -112,7 +123,14 @@ fn is_location(name: DwAt) -> bool {
     )
 }
 
-fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &Header, unit: &mut Unit) -> Result<()> {
+fn describe_unit(
+    scan: &mut Scan,
+    lists: &mut Lists,
+    last: &mut LastAbbreviations,
+    info: SectionId,
+    header: &Header,
+    unit: &mut Unit,
+) -> Result<()> {
     let start = header.offset().0 as u32;
     let length_field = start + u32::from(header.format().initial_length_size() - header.format().word_size());
     let length_field = length_field..start + u32::from(header.format().initial_length_size());
@@ -120,11 +138,11 @@ fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &H
     if matches!(header.type_(), UnitType::Type { .. } | UnitType::SplitType { .. }) {
         return Ok(());
     }
-    let abbreviations = unit::abbreviations(scan.object, unit.tables, info, header)?;
+    let abbreviations = last.of(scan.object, unit.tables, info, header)?;
     let end = start + header.length_including_self() as u32;
     let data = &scan.object.section(info).data[..end as usize];
     let mut cursor = Cursor::new(data, start + header.header_size() as u32)?;
-    let mut plans = Plans::new(&abbreviations, header);
+    let mut plans = Plans::new(abbreviations, header);
     // An assembler writes `DW_AT_high_pc` as a ULEB128. Its units alone may grow, as their references are all plain.
     let mut may_grow = false;
     let mut attributes = Vec::new();
@@ -139,7 +157,7 @@ fn describe_unit(scan: &mut Scan, lists: &mut Lists, info: SectionId, header: &H
         for &(skipped, spec) in &plan.steps {
             cursor.take(skipped)?;
             let (at, rest) = (cursor.offset(), Slice::new(cursor.rest(), gimli::LittleEndian));
-            let mut reader = EntriesRaw::new(rest, header.encoding(), &abbreviations, UnitOffset(0));
+            let mut reader = EntriesRaw::new(rest, header.encoding(), abbreviations, UnitOffset(0));
             let value = reader.read_attribute_inline(spec)?.raw_value();
             let bytes = at..cursor.take(reader.next_offset().0 as u64)?.end();
             match (spec.name(), spec.form(), value) {

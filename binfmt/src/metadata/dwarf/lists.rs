@@ -68,7 +68,8 @@ pub(super) fn describe(scan: &mut Scan, ends: &mut Ends, unit: &Unit, kind: Dwar
         Dwarf::Loc if !unit.is_split => list.pairs(true),
         _ => list.entries(kind),
     }
-    .map_err(|error| error.within(section.label()))
+    .map_err(|error| error.within(section.label()))?;
+    list.scan.budget.spend(list.cursor.offset() - start.offset)
 }
 
 struct List<'l, 's, 'a> {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use gimli::constants::*;
 use gimli::{AttributeValue, UnitType};
 
-use super::unit::{self, Header, Tables};
+use super::unit::{self, Header, LastAbbreviations, Tables};
 use crate::bytes::{Cursor, read_uint};
 use crate::error::{Error, Result};
 use crate::model::{Dwarf, Object, Place, Role, SectionId};
@@ -45,12 +45,15 @@ impl SplitUnit {
 /// The skeletons of an object, or with `split`, the units of its `.dwo` sections.
 pub(crate) fn halves<'o>(object: &'o Object, split: bool) -> Result<Vec<Half<'o>>> {
     let tables = Tables::new(object, 0..object.sections.len() as u32, split);
-    let mut halves = Vec::new();
+    let (mut halves, mut last) = (Vec::new(), LastAbbreviations::default());
     for (info, section) in
         object.sections_with(if split { Role::SplitDwarf(Dwarf::Info) } else { Role::Dwarf(Dwarf::Info) })
     {
         for header in unit::headers(object, info) {
-            match header.map_err(Error::from).and_then(|header| read_half(object, &tables, info, &header, split)) {
+            match header
+                .map_err(Error::from)
+                .and_then(|header| read_half(object, &tables, &mut last, info, &header, split))
+            {
                 Ok(half) => halves.extend(half),
                 // Describing the unit will fail in the same way, and leave its code alone.
                 Err(Error::Unsupported(_)) => {}
@@ -64,6 +67,7 @@ pub(crate) fn halves<'o>(object: &'o Object, split: bool) -> Result<Vec<Half<'o>
 fn read_half<'o>(
     object: &'o Object,
     tables: &Tables,
+    last: &mut LastAbbreviations,
     info: SectionId,
     header: &Header<'o>,
     split: bool,
@@ -74,8 +78,7 @@ fn read_half<'o>(
         UnitType::Compilation if header.version() < 5 => None,
         _ => return Ok(None),
     };
-    let abbreviations = unit::abbreviations(object, tables, info, header)?;
-    let mut entries = header.entries_raw(&abbreviations, None)?;
+    let mut entries = header.entries_raw(last.of(object, tables, info, header)?, None)?;
     let Some(root) = entries.read_abbreviation()? else { return Ok(None) };
     let (mut name, mut directory, mut offsets) = (None, None, None);
     for &spec in root.attributes() {

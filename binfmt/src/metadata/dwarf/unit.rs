@@ -40,17 +40,22 @@ pub(super) fn headers<'o>(object: &'o Object, info: SectionId) -> impl Iterator<
     DebugInfo::new(&object.section(info).data, LittleEndian).units()
 }
 
-pub(super) fn abbreviations(
-    object: &Object,
-    tables: &Tables,
-    info: SectionId,
-    header: &Header,
-) -> Result<Abbreviations> {
-    let after_version = usize::from(header.format().initial_length_size()) + if header.version() == 5 { 4 } else { 2 };
-    let field = info.at((header.offset().0 + after_version) as u32);
-    let table = tables.resolve(object, field, Dwarf::Abbrev, header.debug_abbrev_offset().0 as u64)?;
-    let section = DebugAbbrev::new(&object.section(table.section).data, LittleEndian);
-    Ok(section.abbreviations(DebugAbbrevOffset(table.offset as usize))?)
+/// The table of abbreviations that was read last. After LTO or dwz, many units in a row share one.
+#[derive(Default)]
+pub(super) struct LastAbbreviations(Option<Place>, Abbreviations);
+
+impl LastAbbreviations {
+    pub fn of(&mut self, object: &Object, tables: &Tables, info: SectionId, header: &Header) -> Result<&Abbreviations> {
+        let after_version =
+            usize::from(header.format().initial_length_size()) + if header.version() == 5 { 4 } else { 2 };
+        let field = info.at((header.offset().0 + after_version) as u32);
+        let table = tables.resolve(object, field, Dwarf::Abbrev, header.debug_abbrev_offset().0 as u64)?;
+        if self.0 != Some(table) {
+            let section = DebugAbbrev::new(&object.section(table.section).data, LittleEndian);
+            *self = Self(Some(table), section.abbreviations(DebugAbbrevOffset(table.offset as usize))?);
+        }
+        Ok(&self.1)
+    }
 }
 
 /// A relocated field, and the code or data that it names.

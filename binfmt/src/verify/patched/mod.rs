@@ -3,7 +3,10 @@
 //! Nothing moves in a linked file, so the two are compared byte for byte. Where code differs, both are run side by side from
 //! every place at which control can come in. Where anything else differs, it has to be an end that follows grown code.
 
+mod annex;
+mod elf;
 mod flow;
+mod pe;
 
 use foldhash::HashMap;
 
@@ -22,7 +25,9 @@ pub(super) fn compare(program: &Program, new: &Object, patches: &Patches) -> Ver
     let old = program.object;
     let frames = metadata::frames(new).map_err(|error| error.to_string())?;
     same_structure(program, new, &frames)?;
-    let growth = flow::compare(program, (new, &frames), patches)?;
+    let same_headers = || if old.is_elf() { elf::compare(old, new) } else { pe::compare(old, new) };
+    let (headers, growth) = old.join(same_headers, || flow::compare(program, (new, &frames), patches));
+    let growth = headers.and(growth)?;
     for (before, after) in old.symbols.iter().zip(&new.symbols) {
         let end = before.section.and_then(|id| old.place(id, before.value.saturating_add_unsigned(before.size)));
         let reached = end.filter(|_| before.size > 0).map(|end| (end, growth.get(&end).copied().unwrap_or(end.offset)));
@@ -51,8 +56,6 @@ fn same_structure(program: &Program, new: &Object, frames: &[Frame]) -> Verdict 
         (old.format, old.bitness, old.abi) == (new.format, new.bitness, new.abi),
         "the files are of different formats"
     );
-    let mut outline = after.outline.iter();
-    require!(before.outline.iter().all(|fact| outline.any(|other| other == fact)), "the headers differ");
     require!(
         before.trailer == after.trailer
             || new.has_annex() && after.trailer.is_empty() && before.trailer.iter().all(|&byte| byte == 0),
@@ -97,16 +100,6 @@ fn same_structure(program: &Program, new: &Object, frames: &[Frame]) -> Verdict 
             _ => *before.data == *data,
         };
         require!(is_same, "the contents of {} differ", before.label());
-        let may_move = gains_annex && before.role != Role::Code && !before.role.is_metadata();
-        let is_in_place =
-            before.address == after.address && (before.attributes, before.name) == (after.attributes, after.name);
-        require!(
-            is_in_place
-                || may_move
-                || gains_annex && after.name.starts_with(before.name) && before.address == after.address,
-            "section {} has another name, kind or address",
-            before.label()
-        );
     }
     Ok(())
 }
