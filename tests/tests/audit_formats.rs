@@ -35,7 +35,11 @@ fn assert_understood(scratch: &Scratch, build: &str, accesses: [u32; 2]) {
 
     scratch.ok("padfn in -o out --remarks out.yaml --report out.html; grep -q 'formats.cc, Line: 6,' out.yaml");
     scratch.ok("grep -q 'geo::zero(' out.html; padfn cfg out --function both");
-    assert!(!scratch.run("padfn audit out").stdout.contains("geo::zero"), "{build}");
+    // A linked file may keep findings in its start-up code.
+    let ran = scratch.run("padfn audit out --format json");
+    assert!(matches!(ran.status, Some(0 | 1)), "{build}: {ran:?}");
+    let audit: Value = serde_json::from_str(&ran.stdout).expect(build);
+    assert!(audit["findings"].is_array() && !audit["findings"].to_string().contains("geo::zero"), "{build}: {audit}");
 }
 
 #[test]

@@ -54,10 +54,10 @@ fn framed_functions_unwind_at_every_instruction() {
 
     // The judge can fail: NOPs within an epilog lose the caller.
     scratch.ok(&format!("sed 's/^    pop %rsi$/pop %rsi; nop/' $ROOT/tests/windows/frames.S > broken.S; {MINGW}-gcc -c broken.S -o broken.obj"));
-    let broken = format!(
-        "{MINGW}-gcc -O2 -DCALLS='\"frames.h\"' $ROOT/tests/windows/step.c broken.obj -o step.exe; wine step.exe"
-    );
-    assert_eq!(scratch.run(&broken).status, Some(1));
+    scratch.ok(&format!("{MINGW}-gcc -O2 -DCALLS='\"frames.h\"' $ROOT/tests/windows/step.c broken.obj -o step.exe"));
+    let broken = scratch.run("wine step.exe");
+    // The count of steps shows that it ran to its verdict.
+    assert!(broken.status == Some(1) && broken.stdout.trim().parse::<u32>().is_ok_and(|steps| steps > 0), "{broken:?}");
 }
 
 #[test]

@@ -8,6 +8,16 @@ use padfn_tests::{Scratch, seeds};
 /// Many small functions, so that a good share of them is short, and the compiler is quick.
 const CSMITH: &str = "csmith --max-funcs 6 --max-block-depth 3 --max-expr-complexity 4 --max-array-dim 2 --no-argc";
 const PASSES: [&str; 5] = ["pad-short", "unpad", "align-branches", "align-functions", "harden-sls"];
+/// The status of a program that has used up its second of processor time: a shell's for `SIGXCPU`.
+const OUT_OF_TIME: i32 = 152;
+/// Under Wine a program watches its own time, since `ulimit` would also bind the server that other tests share.
+const WATCHDOG: &str = "#include <windows.h>
+    static DWORD WINAPI watch(void *unused) {
+        FILETIME created, ended, kernel, user = {0};
+        for (; user.dwLowDateTime < 10000000; Sleep(50)) GetProcessTimes(GetCurrentProcess(), &created, &ended, &kernel, &user);
+        return TerminateProcess(GetCurrentProcess(), OUT_OF_TIME);
+    }
+    __attribute__((constructor)) static void start(void) { CreateThread(0, 0, watch, 0, 0, 0); }";
 
 /// The seed counts through the compilers, levels, widths and models, so that any 40 in a row have each combination.
 fn compiler(seed: u64, random: &mut Rng) -> String {
@@ -36,11 +46,19 @@ fn compare(seed: u64, compiler: &str, runner: &str, totals: &mut BTreeMap<&str, 
         "{CSMITH} --seed {seed} > random.c
          {compiler} -w -I/usr/include/csmith -c random.c -o in.o; {compiler} -w in.o -o plain.exe"
     ));
-    // Some of Csmith's programs never end.
-    let plain = scratch.run(&format!("timeout {} {runner} ./plain.exe", if runner.is_empty() { 0.3 } else { 15.0 }));
-    if plain.status != Some(0) {
+    // Some of Csmith's programs never end. A limit on processor time picks the same ones however busy the machine is.
+    let plain = if runner.is_empty() {
+        scratch.run("ulimit -c 0; ulimit -S -t 1; ./plain.exe || exit")
+    } else {
+        scratch.write("watchdog.c", WATCHDOG);
+        scratch.ok(&format!("{compiler} -DOUT_OF_TIME={OUT_OF_TIME} in.o watchdog.c -o watched.exe"));
+        scratch.run(&format!("{runner} ./watched.exe"))
+    };
+    if plain.status == Some(OUT_OF_TIME) {
+        println!("seed {seed} is skipped: it runs for over a second");
         return;
     }
+    assert_eq!(plain.status, Some(0), "seed {seed}: {plain:?}");
     *totals.entry("programs").or_default() += 1;
     // There is nothing to unpad until something has been padded.
     for passes in [all[0].replace("unpad", "pad-short,unpad"), all.join(",")] {
