@@ -41,14 +41,13 @@ pub(crate) fn changed(report: &FunctionReport, before: Version, after: Option<Ve
         sum(|path| path.after.cycles),
         if report.paths.iter().any(|path| path.after.stall > 0) { "still stalls" } else { "changed" }.into(),
     ];
-    let notes = (report.more_paths || report.paths.len() > RUNS)
-        .then(|| format!("Only the {RUNS} shortest paths have timelines."));
+    let notes = (report.paths.len() > RUNS).then(|| format!("Only the {RUNS} shortest paths have timelines."));
     Entry {
         cells,
         detail: Detail {
             title: report.name.clone(),
             address: report.address,
-            notes: notes.into_iter().collect(),
+            notes: notes.into_iter().chain(report.omissions()).collect(),
             sides,
         },
     }

@@ -101,3 +101,22 @@ fn a_path_is_followed_through_the_detour_of_a_linked_file() {
     let steps = report["objects"][0]["functions"][0]["paths"][0]["after"]["steps"].as_array().unwrap();
     assert!(steps.iter().any(|step| step["text"].as_str().unwrap().starts_with("jmp")), "{steps:?}");
 }
+
+#[test]
+fn paths_that_are_not_listed_are_owned_up_to() {
+    let says =
+        |scratch: &Scratch, words| scratch.ok(&format!("padfn in.o -o out --report r.txt; grep '{words}' r.txt"));
+    let scratch = assembled(&function("count", "test %edi, %edi; je 1f; popcnt %edi, %eax; 1: ret"), "");
+    let lacking = report(&scratch, "in.o");
+    let first = &lacking["objects"][0]["functions"][0];
+    assert_eq!([&first["paths_not_simulated"], &lacking["totals"]["paths_not_simulated"]], [1, 1]);
+    assert_eq!((figures(&lacking).len(), &first["more_paths"]), (1, &json!(false)));
+    says(&scratch, "1 path could not be simulated");
+
+    // Behind the early return lie 65,536 paths.
+    let maze = "test %edi, %edi; jne 1f; ret; 1: .rept 16; js .+5; imull %edi, %edi; .endr; ret";
+    let scratch = assembled(&function("maze", maze), "");
+    let cut_short = report(&scratch, "in.o");
+    assert_eq!((figures(&cut_short).len(), &cut_short["objects"][0]["functions"][0]["more_paths"]), (1, &json!(true)));
+    says(&scratch, "longer paths are left out");
+}

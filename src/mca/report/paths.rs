@@ -14,12 +14,16 @@ const MAX_STEPS: usize = 4096;
 const MAX_ADDED: usize = 4096;
 
 /// The paths from the entry, shortest first. Each ends at a return or a call, or where it can be followed no further.
-pub(super) fn from_entry(function: &Function) -> Vec<Vec<Inst>> {
+/// The flag says that the search ran out of steps, and longer ones are missing.
+pub(super) fn from_entry(function: &Function) -> (Vec<Vec<Inst>>, bool) {
     // Each instruction reached, with the step before it.
     let mut steps: Vec<(Inst, Option<usize>)> = Vec::new();
     let mut pending = VecDeque::from([(function.entry(), None)]);
     let mut paths = Vec::new();
-    while let Some((id, previous)) = pending.pop_front().filter(|_| steps.len() < MAX_STEPS) {
+    while let Some((id, previous)) = pending.pop_front() {
+        if steps.len() == MAX_STEPS {
+            return (paths, true);
+        }
         let Some(inst) = function.instruction(id) else { continue };
         steps.push((inst, previous));
         let so_far = || std::iter::successors(steps.last(), |step| steps.get(step.1?)).map(|step| step.0);
@@ -42,7 +46,7 @@ pub(super) fn from_entry(function: &Function) -> Vec<Vec<Inst>> {
                 .map(|id| (id, Some(steps.len() - 1))),
         );
     }
-    paths
+    (paths, false)
 }
 
 /// A rewrite adds, drops and moves these. All else on a path stays, in its order.

@@ -41,17 +41,19 @@ impl Display for Report {
                     timeline(out, "Before", before, width)?;
                     timeline(out, "After", after, width)?;
                 }
-                if function.paths.is_empty() {
+                if function.paths.is_empty() && function.paths_not_simulated == 0 {
                     writeln!(out, "  No short path of it stalls or has changed.")?;
-                } else if function.more_paths {
-                    writeln!(out, "  Its longer paths are left out.")?;
                 }
+                function.omissions().try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
             }
         }
         let totals = &self.totals;
         writeln!(out, "\nTotals, with each path run once")?;
         writeln!(out, "  Functions changed:     {}", totals.functions_changed)?;
         writeln!(out, "  Paths:                 {}", totals.paths)?;
+        if totals.paths_not_simulated > 0 {
+            writeln!(out, "  Paths not simulated:   {}", totals.paths_not_simulated)?;
+        }
         writeln!(out, "  Cycles:                {} -> {}", totals.cycles_before, totals.cycles_after)?;
         writeln!(out, "  Stall cycles:          {} -> {}", totals.stall_before, totals.stall_after)?;
         writeln!(out, "  Bytes added:           {}", totals.bytes_added)?;
