@@ -70,7 +70,7 @@ fn cut(lines: &[Line], Assembled { code, starts }: Assembled, path: &Path, setti
             Kind::Instruction { bitness, syntax, spelling } => {
                 // An instruction is of the line that has its last byte, since a prefix may have a line of its own.
                 while at < end {
-                    let Some(statement) = Statement::decode(*bitness, &code[at..], 0) else {
+                    let Some(statement) = Statement::decode(*bitness, &code[at..], at as u64) else {
                         let cause = "padfn cannot decode this instruction";
                         if !settings.skips_errors {
                             return Err(origin.error(cause));
@@ -128,7 +128,7 @@ fn in_written_order(statement: Statement, bitness: u32, syntax: Syntax, source: 
     if let [.., rex @ 0x40..=0x4f, _, _] = &mut bytes[..] {
         *rex = *rex & 0xfa | *rex << 2 & 4 | *rex >> 2 & 1;
     }
-    Statement::decode(bitness, &bytes, 0).unwrap_or(statement)
+    Statement::decode(bitness, &bytes, instruction.ip()).unwrap_or(statement)
 }
 
 /// The instruction as llvm-mca has it, before any layout: a jump is short, and a field that holds a symbol is zero.
@@ -156,5 +156,5 @@ fn unresolved(statement: Statement, bitness: u32, spelling: &Spelling) -> Statem
     } else if instruction.is_jmp_near() {
         bytes.splice(at - 1.., [0xeb, 0]);
     }
-    Statement::decode(bitness, &bytes, 0).unwrap_or(statement).spelled(spelling)
+    Statement::decode(bitness, &bytes, statement.instruction().ip()).unwrap_or(statement).spelled(spelling)
 }

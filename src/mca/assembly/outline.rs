@@ -1,6 +1,9 @@
 //! Boils a source file down to what the assembler is given: its labels, its instructions, and the directives that decide
 //! which instructions there are. Data, sections, alignment and debug directives go, so one compiler's output suits
 //! another's assembler, and all that is assembled is instructions.
+//!
+//! The assembler's distances between labels are therefore not the source's. An operand that holds one stays symbolic, and
+//! a condition or a count that depends on one is an error.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -9,10 +12,10 @@ use std::sync::Arc;
 use padfn_sim::{Spelling, Syntax};
 
 use super::lexer::{self, Token, is_symbol_letter};
-use super::spelling::spelling;
-use crate::documents;
+use super::spelling::{is_symbolic, numbered_label, spelling, words};
 use crate::files::{self, Binary};
 use crate::mca::Origin;
+use crate::{documents, terminal};
 
 /// Files that each include the next one twice double the work with each file.
 const MOST_INCLUDES: usize = 2000;
@@ -37,6 +40,9 @@ const KEPT: [&str; 16] = [
     ".altmacro",
     ".noaltmacro",
 ];
+
+/// The directives that choose or repeat lines by the value of an expression.
+const DECIDING: [&str; 9] = [".rept", ".if", ".elseif", ".ifeq", ".ifne", ".ifge", ".ifgt", ".ifle", ".iflt"];
 
 pub(super) enum Kind {
     /// It tells the assembler something, and makes no code.
@@ -63,6 +69,9 @@ pub(super) struct Outline {
     /// Symbols that stand for numbers, and names of macros.
     constants: HashSet<String>,
     macros: HashSet<String>,
+    labels: HashSet<String>,
+    /// Symbols whose values are worked out from labels or from `.`.
+    distances: HashSet<String>,
     including: Vec<PathBuf>,
     includes: usize,
 }
@@ -82,22 +91,31 @@ fn without_modifiers(text: &str) -> String {
     kept
 }
 
+fn unknown_value(name: &str) -> String {
+    format!("the value of `{name}` is not known, since padfn leaves out data and alignment")
+}
+
 impl Outline {
     pub fn new(bitness: u32, syntax: Syntax) -> Self {
-        let (constants, macros) = Default::default();
-        Self { lines: Vec::new(), syntax, bitness, constants, macros, including: Vec::new(), includes: 0 }
+        let (lines, constants, macros, labels, distances, including) = Default::default();
+        Self { lines, syntax, bitness, constants, macros, labels, distances, including, includes: 0 }
     }
 
     pub fn read(&mut self, text: &str, path: &Path) {
         let file = Arc::<str>::from(path.display().to_string());
         self.including.push(path.to_owned());
-        for (line, token) in lexer::tokens(text) {
+        let tokens = lexer::tokens(text);
+        self.labels.extend(tokens.iter().filter_map(|(_, token)| match token {
+            Token::Label(name) if name.parse::<u64>().is_err() => Some(name.to_string()),
+            _ => None,
+        }));
+        for (line, token) in tokens {
             let origin = Origin::Line(file.clone(), line);
             let (text, kind) = match token {
                 Token::Label(name) => (without_modifiers(&name) + ":", Kind::Directive),
                 Token::Statement(text) if text.eq_ignore_ascii_case(".end") => break,
                 Token::Statement(text) => {
-                    let Some(line) = self.statement(&text, path) else { continue };
+                    let Some(line) = self.statement(&text, path, &origin) else { continue };
                     line
                 }
                 Token::Comment(text) => {
@@ -112,14 +130,44 @@ impl Outline {
         self.including.pop();
     }
 
-    fn statement(&mut self, text: &str, path: &Path) -> Option<(String, Kind)> {
+    /// The first word of an expression whose value depends on where things lie.
+    fn position_in<'t>(&self, expression: &'t str) -> Option<&'t str> {
+        let is_label = |word: &str| numbered_label(word).is_some() || self.labels.contains(word);
+        words(expression).find(|&word| word == "." || self.distances.contains(word) || is_label(word))
+    }
+
+    fn define(&mut self, name: &str, expression: &str) {
+        let is_distance = self.position_in(expression).is_some();
+        let is_constant = !is_distance && !is_symbolic(expression, &self.constants);
+        for (set, belongs) in [(&mut self.distances, is_distance), (&mut self.constants, is_constant)] {
+            _ = if belongs { set.insert(name.into()) } else { set.remove(name) };
+        }
+    }
+
+    fn statement(&mut self, text: &str, path: &Path, origin: &Origin) -> Option<(String, Kind)> {
         let (word, rest) = text.split_at(text.find(|letter| !is_symbol_letter(letter)).unwrap_or(text.len()));
         let (keyword, rest) = (word.to_ascii_lowercase(), rest.trim_start());
         let name = || rest.split(|letter| !is_symbol_letter(letter)).next().unwrap_or_default();
         let mut kept = text;
         match &keyword[..] {
-            _ if rest.starts_with('=') => _ = self.constants.insert(word.into()),
-            ".set" | ".equ" | ".equiv" | ".eqv" => _ = self.constants.insert(name().into()),
+            // Moving `.` makes fill.
+            "." => return None,
+            ".set" if name() == "." => return None,
+            _ if rest.starts_with('=') => self.define(word, rest),
+            ".set" | ".equ" | ".equiv" | ".eqv" => self.define(name(), &rest[name().len()..]),
+            deciding if DECIDING.contains(&deciding) => {
+                if let Some(position) = self.position_in(rest) {
+                    let error = format!(".error {:?}", unknown_value(position));
+                    // The block is still opened, and an outer condition or an earlier branch may yet skip the error.
+                    let (first, second) = match deciding {
+                        ".rept" => (error, ".rept 0".into()),
+                        ".elseif" => (".elseif 1".into(), error),
+                        _ => (error, ".if 0".into()),
+                    };
+                    self.lines.push(Line { text: first, kind: Kind::Directive, origin: origin.clone() });
+                    return Some((second, Kind::Directive));
+                }
+            }
             ".macro" => _ = self.macros.insert(name().to_ascii_lowercase()),
             ".intel_syntax" => (self.syntax, kept) = (Syntax::Intel, ".intel_syntax noprefix"),
             ".att_syntax" => self.syntax = Syntax::Att,
@@ -134,6 +182,13 @@ impl Outline {
             _ if KEPT.contains(&&keyword[..]) || keyword.starts_with(".if") => {}
             _ if keyword.starts_with('.') && !self.macros.contains(&keyword) => return None,
             _ => {
+                // Within the macro, the argument has lost its name.
+                let mut arguments = words(rest).map(|word| word.trim_start_matches('$'));
+                if self.macros.contains(&keyword)
+                    && let Some(distance) = arguments.find(|&word| self.distances.contains(word))
+                {
+                    terminal::note(format_args!("{origin}: warning: {}", unknown_value(distance)));
+                }
                 let spelling = spelling(text, self.syntax, &self.constants);
                 return Some((
                     without_modifiers(text),

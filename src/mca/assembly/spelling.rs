@@ -23,8 +23,25 @@ fn is_register(word: &str) -> bool {
     NAMES.contains(&word.to_ascii_lowercase())
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter| !is_symbol_letter(letter)).filter(|word| !word.is_empty())
+}
+
+/// The label that `1b` or `1f` refers to.
+pub(super) fn numbered_label(word: &str) -> Option<&str> {
+    word.strip_suffix(['b', 'f']).filter(|digits| digits.parse::<u64>().is_ok())
+}
+
+/// Whether a word of an expression stands for something other than a number that the assembler knows.
+fn is_symbol(word: &str, constants: &HashSet<String>) -> bool {
+    numbered_label(word).is_some()
+        || !word.starts_with(|letter: char| letter.is_ascii_digit()) && !constants.contains(word)
+}
+
+/// Whether a definition names a symbol. Registers, characters and a macro's parameters are none.
+pub(super) fn is_symbolic(expression: &str, constants: &HashSet<String>) -> bool {
+    let counts = |word: &&str| !word.contains('\\') && !is_register(word);
+    !expression.contains('\'') && words(expression).filter(counts).any(|word| is_symbol(word, constants))
 }
 
 fn integer(text: &str) -> Option<i64> {
@@ -80,9 +97,9 @@ pub(super) fn spelling(statement: &str, syntax: Syntax, constants: &HashSet<Stri
                 (expression, is_immediate) => (expression.into(), is_immediate),
             },
         };
-        let is_symbol =
-            |word: &str| !word.starts_with(|letter: char| letter.is_ascii_digit()) && !constants.contains(word);
-        if words(&expression).any(is_symbol) || branches && is_immediate && !expression.is_empty() {
+        if words(&expression).any(|word| is_symbol(word, constants))
+            || branches && is_immediate && !expression.is_empty()
+        {
             let shown = Some(expression.split_whitespace().collect::<String>().replace(char::is_control, "?"));
             *if is_immediate { &mut spelling.operand } else { &mut spelling.displacement } = shown;
         }
