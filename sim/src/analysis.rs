@@ -1,6 +1,6 @@
 //! One block on one model: runs the pipeline under the chosen views, and puts their reports together.
 
-use crate::model::MAX_FIGURE;
+use crate::model::{MAX_FIGURE, Machine};
 use crate::pipeline::ports::Ports;
 use crate::pipeline::simulate;
 use crate::program::Program;
@@ -12,12 +12,10 @@ use crate::view::scheduler::SchedulerStats;
 use crate::view::{self, BottleneckWatch, Page, TimelineWatch};
 use crate::{Bottlenecks, Error, InstructionInfo, Model, Options, Statement, Summary, Tables, Timeline, View};
 use serde_json::{Map, Value, json};
-
-/// The most instructions that are simulated one by one, where no period can be skipped. That takes minutes.
-const MAX_STEPS: u64 = 1 << 30;
+use std::sync::Arc;
 
 /// What was found out about a block. A view that was not asked for is `None`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Analysis {
     /// The block's instructions.
@@ -30,6 +28,8 @@ pub struct Analysis {
     pub timeline: Option<Timeline>,
     /// What limits the block. On an in-order processor, it has no critical sequence.
     pub bottlenecks: Option<Bottlenecks>,
+    machine: Arc<Machine>,
+    options: Options,
     total_pressure: Vec<f64>,
     dispatch: Option<DispatchStats>,
     scheduler: Option<SchedulerStats>,
@@ -45,12 +45,6 @@ pub fn analyse(model: &Model, block: &[Statement], options: &Options) -> Result<
     if options.call_latency.is_some_and(|latency| latency > MAX_FIGURE) {
         return Err(Error::Limit(format!("a call may take at most {MAX_FIGURE} cycles")));
     }
-    let skips = options.tables.is_some() || options.skip_ahead && !options.shows(View::BottleneckAnalysis);
-    if !skips && block.len() as u64 * u64::from(options.iterations) > MAX_STEPS {
-        return Err(Error::Limit(format!(
-            "with the bottleneck analysis, or with no skipping ahead, all iterations may come to {MAX_STEPS} instructions"
-        )));
-    }
     let (machine, program) = (&model.machine, Program::new(model, block, options)?);
     let idle = Ports::new(&machine.layout, &program.demands);
     if let Some(op) = program.ops.iter().find(|op| idle.obstacles(&program.demands[op.demand]) != 0) {
@@ -61,19 +55,32 @@ pub fn analyse(model: &Model, block: &[Statement], options: &Options) -> Result<
     }
     let instructions = block.iter().zip(&program.facts);
     let instructions = instructions.map(|(statement, facts)| InstructionInfo::new(machine, statement, facts, options));
-    let mut analysis = Analysis { instructions: instructions.collect(), ..Analysis::default() };
+    let mut analysis = Analysis {
+        instructions: instructions.collect(),
+        summary: None,
+        pressure: None,
+        timeline: None,
+        bottlenecks: None,
+        machine: machine.clone(),
+        options: options.clone(),
+        total_pressure: Vec::new(),
+        dispatch: None,
+        scheduler: None,
+        retire: None,
+        registers: None,
+    };
     if options.tables.is_some() {
         analysis.pressure = Some(pressure::spread(machine, &program));
     } else {
-        analysis.simulate(model, &program, options)?;
+        analysis.simulate(machine, &program, options)?;
     }
     analysis.total_pressure = analysis.pressure.as_mut().and_then(Vec::pop).unwrap_or_default();
     Ok(analysis)
 }
 
 impl Analysis {
-    fn simulate(&mut self, model: &Model, program: &Program, options: &Options) -> Result<(), Error> {
-        let (machine, shows) = (&model.machine, |view| options.shows(view));
+    fn simulate(&mut self, machine: &Machine, program: &Program, options: &Options) -> Result<(), Error> {
+        let shows = |view| options.shows(view);
         let timeline = shows(View::Timeline).then(|| TimelineWatch::new(program, options)).transpose()?;
         let bottlenecks = shows(View::BottleneckAnalysis).then(|| BottleneckWatch::new(machine, program, options));
         let dispatch = shows(View::DispatchStats).then(DispatchStats::default);
@@ -93,7 +100,7 @@ impl Analysis {
         let cycles;
         if detailed.contains(&true) {
             let mut all = (pressure, (timeline, (bottlenecks, (dispatch, (scheduler, (retire, (registers, ())))))));
-            cycles = simulate(machine, program, options, &mut all);
+            cycles = simulate(machine, program, options, &mut all)?;
             let (timeline, bottlenecks);
             (
                 pressure,
@@ -104,7 +111,7 @@ impl Analysis {
         } else {
             // The pipeline is compiled anew for this list, with no trace of the other views.
             let mut usual = (pressure, ());
-            cycles = simulate(machine, program, options, &mut usual);
+            cycles = simulate(machine, program, options, &mut usual)?;
             pressure = usual.0;
         }
         self.pressure = pressure.map(|watch| watch.finish(program.facts.len(), options.iterations));
@@ -112,9 +119,9 @@ impl Analysis {
         Ok(())
     }
 
-    /// The report in llvm-mca's layout. The model and the options are those that made the analysis.
-    pub fn text(&self, model: &Model, options: &Options) -> String {
-        let (machine, instructions) = (&model.machine, &self.instructions[..]);
+    /// The report in llvm-mca's layout.
+    pub fn text(&self) -> String {
+        let (machine, options, instructions) = (&*self.machine, &self.options, &self.instructions[..]);
         let mut whole = Page::default();
         let page = &mut whole;
         self.summary.iter().filter(|_| options.shows(View::Summary)).for_each(|summary| summary.print(page));
@@ -135,7 +142,8 @@ impl Analysis {
     }
 
     /// One of the `CodeRegions` of llvm-mca's JSON. Like that, it has no scheduler, retire or register file statistics.
-    pub fn json(&self, name: &str, options: &Options) -> String {
+    pub fn json(&self, name: &str) -> String {
+        let options = &self.options;
         let list = || self.instructions.iter().enumerate().map(|(at, info)| info.json(at)).collect::<Value>();
         let views = [
             ("Name", Some(name.into())),

@@ -8,8 +8,10 @@ use iced_x86::{Decoder, DecoderOptions, Instruction};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Spelling {
-    /// The memory operand's displacement, if it is symbolic.
+    /// The memory operand's displacement, if it is symbolic. Two accesses can meet if theirs differ only by added numbers.
     pub displacement: Option<String>,
+    /// The bytes hold the displacement's final value, as in a linked file, so its name is only for show.
+    pub is_resolved: bool,
     /// The immediate or the branch target, if it is symbolic.
     pub operand: Option<String>,
     /// The immediate as it was written, which may be signed or not.

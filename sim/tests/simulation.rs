@@ -1,6 +1,6 @@
 //! The simulator through its public interface: each mechanism of the hardware models, skipping ahead, and model files.
 
-use padfn_sim::{Error, Fidelity, Model, Options, Statement, View, analyse};
+use padfn_sim::{Analysis, Error, Fidelity, Model, Options, Statement, View, analyse};
 
 fn block(hex: &str) -> Vec<Statement> {
     let mut address = 0;
@@ -102,7 +102,7 @@ fn skipping_ahead_changes_no_report() {
                 (options.micro_op_queue, options.store_queue) = (random.u32(..2) * 6, random.u32(..3));
                 let [skipped, whole] = [true, false].map(|skip_ahead| {
                     options.skip_ahead = skip_ahead;
-                    analyse(&model, &block, &options).unwrap().text(&model, &options)
+                    analyse(&model, &block, &options).unwrap().text()
                 });
                 assert_eq!(skipped, whole, "{cpu} {fidelity:?} {options:?}");
             }
@@ -135,6 +135,8 @@ fn a_wrong_model_is_refused_at_its_line() {
         ("resource Nested of=HWPort01", "a group among its members"),
         ("resource Wide units=64", "more than 64 units"),
         ("resource HWPortAny queue=0", "too little"),
+        ("resource Thrice of=HWPort0,HWPort0,HWPort0", "each member once"),
+        ("base skylake", "straight after"),
         ("forms Frobnicate:reg", "unknown form"),
         ("classes 1", "unknown keyword"),
         ("decoders 4", "`decoders` needs"),
@@ -145,6 +147,97 @@ fn a_wrong_model_is_refused_at_its_line() {
         assert!(matches!(&error, Error::Model { line: 3, cause } if cause.contains(words)), "{line}: {error}");
     }
     assert!(Model::parse("padfn-model 2\n").unwrap_err().to_string().contains("version 1"));
+    for early in ["name mine", "reorder-buffer 8", "timing uops=1", "registers Mine size=8"] {
+        let error = Model::parse(&format!("padfn-model 1\n{early}\nbase haswell\n")).unwrap_err();
+        assert!(matches!(error, Error::Model { line: 3, .. }), "{early}: {error}");
+    }
+}
+
+fn model(lines: &str) -> Model {
+    Model::parse(&format!("padfn-model 1\n{lines}\n")).unwrap()
+}
+
+fn run(model: &Model, hex: &str, change: impl FnOnce(&mut Options)) -> Result<Analysis, Error> {
+    let mut options = Options::default();
+    change(&mut options);
+    analyse(model, &block(hex), &options)
+}
+
+#[test]
+fn a_restated_line_changes_only_the_settings_that_it_gives() {
+    let cases = [
+        ("haswell\nresource HWPort01 queue=4", "resource HWPort01 ", "of=HWPort0,HWPort1 queue=4"),
+        ("bdver2\nresource PdLoad queue=8", "resource PdLoad ", "units=2 queue=8 holds=loads"),
+        ("bdver2\nresource PdLoad queue=none holds=none", "resource PdLoad ", "units=2"),
+        ("bdver2\nresource Mine queue=8 holds=loads", "resource PdLoad ", "units=2 queue=40"),
+        ("znver3\nresource Zn3Int of=Zn3ALU0,Zn3ALU1", "resource Zn3Int ", "of=Zn3ALU0,Zn3ALU1 queue=96"),
+        (
+            "btver2\nregisters JIntegerPRF size=9\nregisters JIntegerPRF moves=2",
+            "registers JIntegerPRF ",
+            "size=9 moves=2 costs=GR64:1,CCR:1 eliminates=GR64 zero-moves-only",
+        ),
+        (
+            "btver2\nregisters JIntegerPRF eliminates=none all-moves",
+            "registers JIntegerPRF ",
+            "size=64 moves=0 costs=GR64:1,CCR:1",
+        ),
+    ];
+    for (lines, start, settings) in cases {
+        let dump = model(&format!("base {lines}")).to_string();
+        assert_eq!(Vec::from_iter(dump.lines().filter_map(|line| line.strip_prefix(start))), [settings], "{lines}");
+    }
+}
+
+#[test]
+fn a_group_has_the_units_of_its_members_together() {
+    let throughput = |model: &Model| run(model, "90", |_| ()).unwrap().instructions[0].reciprocal_throughput;
+    let nop_on = |lines: &str, group| model(&format!("{lines}\ntiming uops=1 uses={group}:36\nforms Nop*:reg"));
+    let group = "base haswell\nresource Both of=One,Three\nresource One\nresource Three units=3";
+    assert_eq!(throughput(&nop_on(group, "Both")), 9.0);
+    assert_eq!(throughput(&nop_on(&format!("{group}\nresource Both units=2"), "Both")), 18.0);
+    // LLVM counts one of this group's eight members twice, and a dump keeps its count.
+    let counted_twice = nop_on("base znver3", "Zn3Int");
+    assert_eq!([&counted_twice, &Model::parse(&counted_twice.to_string()).unwrap()].map(throughput), [4.0; 2]);
+}
+
+#[test]
+fn a_split_instruction_takes_its_latency_from_the_form_on_registers() {
+    let latency = |form: &str, hex| {
+        let model = model(&format!("base skylake hardware\ntiming latency=20 uses=SKLPort1:1\nforms {form}"));
+        run(&model, hex, |_| ()).unwrap().instructions[0].latency
+    };
+    assert_eq!(latency("Imul_r32_rm32:reg", "0faf07"), 25, "imul (%rdi), %eax");
+    assert_eq!(latency("Imul_r32_rm32:mem", "0faf07"), 8);
+    assert_eq!(latency("Movbe_r32_m32:mem", "0f38f007"), 20, "movbe has no form on registers");
+}
+
+#[test]
+fn a_refined_form_of_the_base_wins_over_a_plain_one() {
+    let model = model("base skylake\ntiming uops=1 latency=7\nforms Xor_rm32_r32:reg Lea_r64_m:mem+scaled");
+    let latency = |hex| model.latency(block(hex)[0].instruction()).unwrap();
+    assert_eq!(["31d8", "31c0"].map(latency), [7, 0], "xor %ebx, %eax; xor %eax, %eax");
+    assert_eq!(["488d0477", "488d447701"].map(latency), [7, 1], "lea (%rdi,%rsi,2), %rax; lea 1(%rdi,%rsi,2), %rax");
+}
+
+#[test]
+fn a_run_that_would_not_end_or_fit_is_refused() {
+    let refused = |outcome: Result<Analysis, Error>, words| {
+        assert!(matches!(&outcome, Err(Error::Limit(cause)) if cause.contains(words)), "{outcome:?}");
+    };
+    let skylake = model("base skylake");
+    for rate in [0, 1] {
+        let growing_queue = |options: &mut Options| {
+            (options.iterations, options.micro_op_queue, options.decoder_throughput) = (u32::MAX, u32::MAX, rate);
+        };
+        refused(run(&skylake, "480fafc0", growing_queue), "does not settle");
+    }
+    let endless = |options: &mut Options| options.iterations = u32::MAX;
+    refused(run(&model("base atom\ntiming\nforms Nop*:reg"), "90", endless), "does not settle");
+    assert!(run(&model("base atom\ntiming latency=1\nforms Nop*:reg"), "90", endless).is_ok());
+    let unskipped = |options: &mut Options| (options.iterations, options.skip_ahead) = (u32::MAX, false);
+    refused(run(&skylake, "90", unskipped), "at most 1073741824 iterations");
+    let greedy = model("base skylake hardware\ntiming uses=SKLPort0:10000,SKLPort1:10000\nforms Add*:reg");
+    refused(run(&greedy, &"01d8 ".repeat(1000), |_| ()), "more than 1052576 micro-ops");
 }
 
 #[test]
@@ -166,7 +259,7 @@ fn any_instruction_that_a_model_supports_can_be_run() {
             let block: Vec<Statement> = known.take(8).collect();
             let analysis =
                 analyse(&model, &block, &options).unwrap_or_else(|error| panic!("{cpu}: {error}: {block:?}"));
-            assert!(!analysis.text(&model, &options).contains('@'), "a template was not filled: {block:?}");
+            assert!(!analysis.text().contains('@'), "a template was not filled: {block:?}");
             assert_eq!(analysis.timeline.unwrap().rows.len(), 24);
         }
     }

@@ -1,5 +1,6 @@
 //! Machine code as input: functions, loops or addresses of a file, or bytes in hexadecimal.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use padfn_sim::{Spelling, Statement};
 
 use super::{Origin, Region};
 use crate::error::{Context, Error, Result, Source};
-use crate::terminal::printable;
+use crate::terminal::{self, printable};
 
 /// Which code of a file to analyse. With nothing chosen, every function.
 #[derive(clap::Args)]
@@ -31,6 +32,9 @@ pub(crate) struct Selection {
     /// Only this member of an archive
     #[arg(long, value_name = "NAME")]
     member: Option<String>,
+    /// Leave out a region with bytes that cannot be decoded.
+    #[arg(skip)]
+    pub skips_errors: bool,
 }
 
 fn addresses(text: &str) -> Result<Range<u64>, &'static str> {
@@ -43,7 +47,11 @@ pub(super) fn statement(program: &Program, place: Place) -> Option<Statement> {
     let (encoded, mut spelling) = (program.encoded(place)?, Spelling::default());
     spelling.displacement = encoded.displacement.as_deref().map(printable);
     spelling.operand = encoded.immediate.as_deref().map(printable);
-    Some(Statement::decode(encoded.bitness, encoded.bytes, encoded.address)?.spelled(spelling))
+    let statement = Statement::decode(encoded.bitness, encoded.bytes, encoded.address)?;
+    // Only in a linked file does a section start anywhere but at zero.
+    spelling.is_resolved =
+        encoded.address != u64::from(place.offset) && statement.instruction().is_ip_rel_memory_operand();
+    Some(statement.spelled(spelling))
 }
 
 /// Bytes such as `48 01 d8`, `4801d8` or `0x48,0x01,0xd8`.
@@ -116,6 +124,7 @@ impl Selection {
                 format!("no code section holds the addresses {:#x}-{:#x}", self.range[at].start, self.range[at].end)
             }
             None if !collector.regions.is_empty() => return Ok(collector.regions),
+            None if !self.range.is_empty() => "no range is left to analyse".into(),
             None if self.loops => "found no loop to analyse".into(),
             None => "found no function to analyse; --range chooses code by address".into(),
         };
@@ -159,8 +168,8 @@ impl Collector<'_> {
                 continue;
             }
             let loops = cfg.loops();
-            let is_header = |block: &BlockId| loops.binary_search_by_key(block, |other| other.header).is_ok();
-            for body in loops.iter().filter(|body| body.blocks.iter().filter(|block| is_header(block)).count() == 1) {
+            let outer: HashSet<BlockId> = loops.iter().filter_map(|inner| inner.parent).collect();
+            for body in loops.iter().filter(|body| !outer.contains(&body.header)) {
                 let all = || body.blocks.iter().map(|block| block.index()).flat_map(places);
                 let start = all().next().map_or(0, |place| object.address(place));
                 self.add(format!("{name}, loop at {start:#x}"), &file, &program, object, all())?;
@@ -186,7 +195,15 @@ impl Collector<'_> {
         let mut region = None;
         for place in places {
             let origin = Origin::Address(file.clone(), object.address(place));
-            let statement = statement(program, place).ok_or_else(|| origin.error(UNDECODABLE))?;
+            let Some(statement) = statement(program, place) else {
+                if !self.selection.skips_errors {
+                    return Err(origin.error(format!(
+                        "{UNDECODABLE}; -skip-unsupported-instructions=parse-failure leaves the region out"
+                    )));
+                }
+                terminal::note(format_args!("{origin}: warning: {UNDECODABLE}; the region is left out"));
+                return Ok(());
+            };
             region.get_or_insert_with(|| Region::new(Some(name.clone()), origin.clone())).push(
                 statement,
                 origin,

@@ -17,6 +17,7 @@ use crate::terminal::{self, printable};
 
 /// The most instructions that all regions may hold together.
 const MAX_INSTRUCTIONS: usize = 1 << 21;
+const EMPTY: &str = "there are no instructions to analyse here";
 
 /// Where the user finds an instruction.
 #[derive(Clone)]
@@ -78,11 +79,7 @@ impl Region {
             terminal::note(format_args!("{origin}: warning: {cause}; left out"));
         }
         self.statements.retain(is_known);
-        if self.statements.is_empty() {
-            Err(self.start.error("there are no instructions to analyse here"))
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 }
 
@@ -100,6 +97,13 @@ pub(crate) struct Results {
 impl Results {
     pub fn new(mut regions: Vec<Region>, model: &Model, cpu: &str, skip: bool, options: &Options) -> Result<Self> {
         regions.iter_mut().try_for_each(|region| region.fit_to(model, cpu, skip, options))?;
+        let empty: Vec<Region> = regions.extract_if(.., |region| region.statements.is_empty()).collect();
+        if let Some(first) = empty.first().filter(|_| regions.is_empty()) {
+            return Err(first.start.error(EMPTY));
+        }
+        for Region { start, .. } in empty {
+            terminal::note(format_args!("{start}: warning: {EMPTY}; the region is left out"));
+        }
         let analyse = |region: Region| match padfn_sim::analyse(model, &region.statements, options) {
             Ok(analysis) => Ok((region.name, analysis)),
             Err(cause) => Err(region.start.error(cause)),
@@ -114,12 +118,12 @@ impl Results {
         })
     }
 
-    pub fn text(&self, model: &Model, options: &Options) -> String {
+    pub fn text(&self, _: &Model, _: &Options) -> String {
         let page = |(number, (name, analysis)): (usize, &(Option<String>, Analysis))| match name.as_deref() {
-            None => analysis.text(model, options),
+            None => analysis.text(),
             Some(name) => {
                 let dash = if name.is_empty() { "" } else { " - " };
-                format!("\n[{number}] Code Region{dash}{}\n\n{}", printable(name), analysis.text(model, options))
+                format!("\n[{number}] Code Region{dash}{}\n\n{}", printable(name), analysis.text())
             }
         };
         let mut pages: Vec<String> = self.regions.par_iter().enumerate().map(page).collect();
@@ -133,7 +137,7 @@ impl Results {
     }
 
     /// `parameters` are the flags that llvm-mca repeats in its output.
-    pub fn json(&self, model: &Model, options: &Options, parameters: Value) -> String {
+    pub fn json(&self, model: &Model, _: &Options, parameters: Value) -> String {
         // llvm-mca puts a unit's number into its name as a byte, not as a digit.
         let unit = |(name, unit): (&str, Option<u32>)| {
             unit.map_or(name.into(), |unit| format!("{name}.{}", char::from(unit as u8)))
@@ -145,7 +149,7 @@ impl Results {
             rest["TargetInfo"]["ModelNote"] = note[..].into();
         }
         let region = |(name, analysis): &(Option<String>, Analysis)| {
-            analysis.json(name.as_deref().unwrap_or_default(), options).replace('\n', "\n    ")
+            analysis.json(name.as_deref().unwrap_or_default()).replace('\n', "\n    ")
         };
         let regions: Vec<String> = self.regions.par_iter().map(region).collect();
         format!("{{\n  \"CodeRegions\": [\n    {}\n  ],{}\n", regions.join(",\n    "), &format!("{rest:#}")[1..])

@@ -153,3 +153,89 @@ fn the_output_says_what_the_model_was_checked_against() {
     assert!(scratch.ok("padfn mca -mcpu=skylake --hex 90").contains("Model of skylake: Checked against measurements"));
     assert!(scratch.ok("padfn mca -mcpu=znver3 --hex 90 -json").contains("Not checked against measurements"));
 }
+
+/// The total cycles of the first region on the hardware model.
+fn cycles(scratch: &Scratch, arguments: &str) -> u64 {
+    let report = scratch.ok(&format!("padfn mca -mcpu=skylake -json {arguments}"));
+    serde_json::from_str::<Value>(&report).unwrap()["CodeRegions"][0]["SummaryView"]["TotalCycles"].as_u64().unwrap()
+}
+
+#[test]
+fn a_load_meets_a_store_through_a_symbol_as_through_a_register() {
+    // A load that waits for the store closes a chain of four cycles an iteration.
+    let chains = |stored: &str, loaded: &str| {
+        cycles(&with_source(format!("movq %rax, {stored}; movl {loaded}, %eax")), "in.s") > 400
+    };
+    for (stored, loaded, meet) in [
+        ("(%rdi)", "4(%rdi)", true),
+        ("x(%rip)", "x+4(%rip)", true),
+        ("x(%rip)", "4+x(%rip)", true),
+        ("x-010(%rip)", "(x + 2*2 - 0x8)(%rip)", true),
+        ("x(%rip)", "x+8(%rip)", false),
+        ("x(%rip)", "y+4(%rip)", false),
+        ("x(%rsp)", "x+4(%rsp)", true),
+        ("x(%rsp)", "y(%rsp)", false),
+    ] {
+        assert_eq!(chains(stored, loaded), meet, "{stored}, {loaded}");
+    }
+    assert!(cycles(&with_source("pushq %rax; movq x(%rsp), %rax"), "in.s") < 400);
+    assert!(cycles(&with_source("movq %rax, x(%rsp); pushq x(%rsp); popq %rax"), "in.s") > 800);
+
+    let scratch = with_source(
+        ".globl f, x\n.hidden x\n.type f, @function\nf: movq %rax, x(%rip); movl x+4(%rip), %eax; ret\n.size f, .-f\n\
+         .data\nx: .quad 0\n",
+    );
+    scratch.ok("as in.s -o in.o; ld -shared in.o -o in.so; strip in.so -o stripped.so");
+    for file in ["in.o", "in.so", "stripped.so"] {
+        assert_eq!(cycles(&scratch, file), cycles(&scratch, "in.s"), "{file}");
+    }
+}
+
+#[test]
+fn text_and_object_agree_on_addresses_relative_to_the_instruction() {
+    for second in ["0x100", "0x100-7"] {
+        let scratch = with_source(format!("a: addl $1, 0x100(%rip); addl $1, {second}(%rip); jne a"));
+        scratch.ok("as in.s -o in.o");
+        assert_eq!(cycles(&scratch, "in.s"), cycles(&scratch, "in.o --range 0-0x10"), "{second}");
+    }
+}
+
+#[test]
+fn a_distance_between_labels_is_never_taken_for_a_number() {
+    let head = "msg: .ascii \"hello\"\nlen = . - msg\n.set twice, 2 * len\n.equ ahead, 1f - msg\n.set four, 4\n";
+    let scratch = with_source(format!(
+        "{head}movl $len, %edx; addl $twice, %edx; movl $ahead, %ecx; movl $1f-msg, %ecx; 1: . = . + 2\n\
+         .ifdef msg\n.if 0\n.rept len\n.endr\n.endif\n.set len, four - 3\n.rept len\nmovl $len, %eax\n.endr\n.endif\n"
+    ));
+    assert_eq!(
+        regions(&scratch, "in.s"),
+        [": movl $len, %edx; addl $twice, %edx; movl $ahead, %ecx; movl $1f-msg, %ecx; movl $1, %eax"]
+    );
+    for (text, status, words) in [
+        (".rept twice / 4\nnop\n.endr", 2, "in.s:6: the value of `twice` is not known"),
+        (".ifeq . - msg\nnop\n.endif", 2, "in.s:6: the value of `.` is not known"),
+        (".if 0\n.elseif len\nnop\n.endif", 2, "in.s:7: the value of `len` is not known"),
+        (".macro put n\nmovl $\\n, %eax\n.endm\nput len", 0, "in.s:9: warning: the value of `len` is not known"),
+    ] {
+        with_source(format!("{head}{text}\n1: nop\n")).says(&format!("{MCA} in.s"), status, words);
+    }
+}
+
+#[test]
+fn a_region_with_nothing_left_is_dropped_unless_it_is_the_last() {
+    let function =
+        |name, body| format!(".globl {name}\n.type {name}, @function\n{name}: {body}\n.size {name}, .-{name}\n");
+    let lacking = "vaddps %zmm0, %zmm1, %zmm2";
+    let scratch = with_source(function("bad", ".byte 6") + &function("good", "ret") + &function("wide", lacking));
+    scratch.ok("as in.s -o in.o");
+    let skipping = format!("{MCA} -skip-unsupported-instructions");
+    assert_eq!(regions(&scratch, "-skip-unsupported-instructions=any in.o"), ["good: retq"]);
+    scratch.says(&format!("{skipping}=any in.o"), 0, "at 0x0: warning: these bytes are no instruction");
+    scratch.says(&format!("{skipping}=any in.o"), 0, "at 0x2: warning: there are no instructions");
+    scratch.says(&format!("{skipping}=lack-sched in.o"), 2, "at 0x0: these bytes are no instruction");
+    scratch.says(&format!("{skipping}=any in.o --function wide"), 2, "at 0x2: there are no instructions");
+    scratch.says(&format!("{skipping}=any in.o --function bad"), 2, "found no function");
+
+    scratch.write("in.s", "# LLVM-MCA-BEGIN a\nfrobnicate\n# LLVM-MCA-END\n# LLVM-MCA-BEGIN b\nnop\n# LLVM-MCA-END\n");
+    assert_eq!(regions(&scratch, "-skip-unsupported-instructions=parse-failure in.s"), ["b: nop"]);
+}

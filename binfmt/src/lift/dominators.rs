@@ -1,15 +1,13 @@
 //! Dominators and natural loops. The edge to a landing pad counts as any other.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::cfg::{BlockId, Cfg};
 
 /// Which blocks lie on every path from the entry to another.
 #[derive(Debug)]
 pub struct Dominators {
     parents: Vec<Option<BlockId>>,
-    /// When a walk over the tree enters each block, and when it leaves.
-    spans: Vec<(u32, u32)>,
+    /// Those of a walk over the tree.
+    spans: Vec<(usize, usize)>,
 }
 
 /// Blocks that can repeat, and that control enters only at the header.
@@ -18,26 +16,65 @@ pub struct Dominators {
 pub struct Loop {
     /// The block that dominates the others.
     pub header: BlockId,
-    /// All its blocks, those of inner loops too, in the order of the code.
+    /// The header of the nearest loop around it.
+    pub parent: Option<BlockId>,
+    /// Its blocks that are in no inner loop, in the order of the code. The header is one of them.
     pub blocks: Vec<BlockId>,
 }
 
-/// A depth-first walk: when it enters and leaves each block, and the blocks in the order of leaving.
-fn walk<I: Iterator<Item = BlockId>>(cfg: &Cfg, edges: impl Fn(BlockId) -> I) -> (Vec<(u32, u32)>, Vec<BlockId>) {
-    let (mut spans, mut order, mut clock) = (vec![(0, 0); cfg.blocks().len()], Vec::new(), 1);
-    let mut stack = Vec::from_iter(cfg.entry().map(|entry| (entry, edges(entry))));
-    cfg.entry().into_iter().for_each(|entry| spans[entry.index()].0 = clock);
-    while let Some((block, rest)) = stack.last_mut() {
-        clock += 1;
-        if let Some(next) = rest.find(|next| spans[next.index()].0 == 0) {
-            spans[next.index()].0 = clock;
-            stack.push((next, edges(next)));
-        } else {
-            spans[block.index()].1 = clock;
-            order.extend(stack.pop().map(|(block, _)| block));
+/// A depth-first walk from the entry.
+struct Walk {
+    /// The blocks in the order of entering, each with the position of the one from which it was entered.
+    order: Vec<(BlockId, usize)>,
+    /// For each block, the positions in `order` of itself and of the last that was entered before it was left.
+    spans: Vec<(usize, usize)>,
+}
+
+impl Walk {
+    fn new<I: Iterator<Item = BlockId>>(cfg: &Cfg, edges: impl Fn(BlockId) -> I) -> Self {
+        const UNSEEN: usize = usize::MAX;
+        let mut spans = vec![(UNSEEN, 0); cfg.blocks().len()];
+        let mut order = Vec::from_iter(cfg.entry().map(|entry| (entry, 0)));
+        let mut stack = Vec::from_iter(cfg.entry().map(|entry| (entry, edges(entry))));
+        cfg.entry().into_iter().for_each(|entry| spans[entry.index()].0 = 0);
+        while let Some((block, rest)) = stack.last_mut() {
+            if let Some(next) = rest.find(|next| spans[next.index()].0 == UNSEEN) {
+                spans[next.index()].0 = order.len();
+                order.push((next, spans[block.index()].0));
+                stack.push((next, edges(next)));
+            } else {
+                spans[block.index()].1 = order.len() - 1;
+                stack.pop();
+            }
         }
+        Self { order, spans }
     }
-    (spans, order)
+}
+
+/// The part of a walk's tree that has been worked through, by positions in the walk. Its paths shorten with use.
+struct Forest {
+    ancestors: Vec<usize>,
+    /// Of the nodes from each up to its ancestor, without that, the one with the earliest semidominator.
+    best: Vec<usize>,
+    /// The earliest node with a path to each through later nodes alone.
+    semidominators: Vec<usize>,
+}
+
+impl Forest {
+    /// `best` for the whole way to the root. The nodes from `linked` on hang from their ancestors.
+    fn best_above(&mut self, node: usize, linked: usize) -> usize {
+        let up = |&node: &usize| Some(self.ancestors[node]);
+        let path: Vec<_> =
+            std::iter::successors(Some(node), up).take_while(|&node| self.ancestors[node] >= linked).collect();
+        for &node in path.iter().rev() {
+            let above = self.ancestors[node];
+            if self.semidominators[self.best[above]] < self.semidominators[self.best[node]] {
+                self.best[node] = self.best[above];
+            }
+            self.ancestors[node] = self.ancestors[above];
+        }
+        self.best[node]
+    }
 }
 
 impl Dominators {
@@ -54,46 +91,68 @@ impl Dominators {
 }
 
 impl Cfg {
-    /// Works out the dominators, by the method of Cooper, Harvey and Kennedy.
+    /// Works out the dominators, by the method of Lengauer and Tarjan.
     pub fn dominators(&self) -> Dominators {
-        let (spans, order) = walk(self, |block| self.block(block).exits());
-        let mut parents: Vec<Option<BlockId>> = vec![None; order.len().max(self.blocks().len())];
-        let mut is_changing = true;
-        while std::mem::take(&mut is_changing) {
-            for &block in order.iter().rev().skip(1) {
-                let meet = |mut one: BlockId, mut other: BlockId| {
-                    while one != other {
-                        let deeper = if spans[one.index()].1 < spans[other.index()].1 { &mut one } else { &mut other };
-                        *deeper = parents[deeper.index()].unwrap_or(*deeper);
-                    }
-                    one
-                };
-                let is_known = |from: &BlockId| parents[from.index()].is_some() || Some(*from) == self.entry();
-                let parent = self.block(block).predecessors().iter().copied().filter(is_known).reduce(meet);
-                is_changing |= std::mem::replace(&mut parents[block.index()], parent) != parent;
+        let Walk { order, spans } = Walk::new(self, |block| self.block(block).exits());
+        let own = Vec::from_iter(0..order.len());
+        let ancestors = order.iter().map(|entered| entered.1).collect();
+        let mut forest = Forest { ancestors, best: own.clone(), semidominators: own };
+        let (mut waiting, mut nearest) = (vec![Vec::new(); order.len()], vec![0; order.len()]);
+        for (node, &(block, parent)) in order.iter().enumerate().skip(1).rev() {
+            for from in self.block(block).predecessors() {
+                let best = forest.best_above(spans[from.index()].0, node + 1);
+                forest.semidominators[node] = forest.semidominators[node].min(forest.semidominators[best]);
+            }
+            waiting[forest.semidominators[node]].push(node);
+            for below in std::mem::take(&mut waiting[parent]) {
+                let best = forest.best_above(below, node);
+                nearest[below] = if forest.semidominators[best] < parent { best } else { parent };
             }
         }
-        let mut children = vec![Vec::new(); parents.len()];
-        for &block in &order {
-            parents[block.index()].into_iter().for_each(|parent| children[parent.index()].push(block));
+        let (mut parents, mut children) = (vec![None; spans.len()], vec![Vec::new(); spans.len()]);
+        for (node, &(block, _)) in order.iter().enumerate().skip(1) {
+            if nearest[node] != forest.semidominators[node] {
+                nearest[node] = nearest[nearest[node]];
+            }
+            let parent = order[nearest[node]].0;
+            parents[block.index()] = Some(parent);
+            children[parent.index()].push(block);
         }
-        Dominators { spans: walk(self, |block| children[block.index()].iter().copied()).0, parents }
+        Dominators { spans: Walk::new(self, |block| children[block.index()].iter().copied()).spans, parents }
     }
 
     /// The natural loops, in the order of their headers. Loops with one header are one loop.
     pub fn loops(&self) -> Vec<Loop> {
         let dominators = self.dominators();
-        let mut bodies: BTreeMap<BlockId, BTreeSet<BlockId>> = BTreeMap::new();
-        for latch in self.ids() {
-            for header in self.block(latch).exits().filter(|&header| dominators.dominates(header, latch)) {
-                let (body, mut pending) = (bodies.entry(header).or_insert_with(|| [header].into()), vec![latch]);
-                while let Some(block) = pending.pop() {
-                    if body.insert(block) {
-                        pending.extend(self.block(block).predecessors());
+        let mut headers: Vec<BlockId> = self.ids().collect();
+        headers.sort_by_key(|header| std::cmp::Reverse(dominators.spans[header.index()].0));
+        // Inner loops come first, and each is then merged into its header, so that no block is walked twice.
+        let mut merged: Vec<BlockId> = self.ids().collect();
+        let mut loops: Vec<Option<Loop>> = vec![None; merged.len()];
+        for header in headers {
+            let entries = self.block(header).predecessors().iter().copied();
+            let mut pending: Vec<BlockId> = entries.filter(|&latch| dominators.dominates(header, latch)).collect();
+            if pending.is_empty() {
+                continue;
+            }
+            let mut blocks = vec![header];
+            while let Some(mut block) = pending.pop() {
+                while merged[block.index()] != block {
+                    merged[block.index()] = merged[merged[block.index()].index()];
+                    block = merged[block.index()];
+                }
+                if block != header {
+                    match &mut loops[block.index()] {
+                        Some(inner) => inner.parent = Some(header),
+                        None => blocks.push(block),
                     }
+                    merged[block.index()] = header;
+                    pending.extend(self.block(block).predecessors());
                 }
             }
+            blocks.sort();
+            loops[header.index()] = Some(Loop { header, parent: None, blocks });
         }
-        bodies.into_iter().map(|(header, blocks)| Loop { header, blocks: blocks.into_iter().collect() }).collect()
+        loops.into_iter().flatten().collect()
     }
 }

@@ -26,8 +26,8 @@ fn machine(out: &mut Formatter, machine: &Machine) -> fmt::Result {
     let name = |&resource: &u8| &resources[usize::from(resource)].name;
     for resource in resources {
         write!(out, "resource {}", resource.name)?;
-        list(out, "of", resource.members.iter().map(name))?;
-        list(out, "units", Some(resource.units).filter(|&units| units > 1 && resource.members.is_empty()).iter())?;
+        list(out, "of", resource.distinct_members().map(name))?;
+        list(out, "units", resource.stated_units.iter())?;
         list(out, "queue", resource.queue.iter())?;
         let holds = |access| resource.holds == Some(access);
         switches(out, [("holds=loads", holds(Access::Loads)), ("holds=stores", holds(Access::Stores))])?;

@@ -42,12 +42,25 @@ impl Machine {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resource {
     pub name: String,
-    /// For a group, the number of units that its members have together.
+    /// What `stated_units` says, or else one, or for a group as many as its members have together. A group's count is
+    /// only for the figures of throughput.
     pub units: u32,
+    pub stated_units: Option<u32>,
+    /// The generated models list a member as often as LLVM does.
     pub members: Vec<u8>,
     /// The size of the scheduler queue in front of it, if it has one.
     pub queue: Option<u32>,
     pub holds: Option<Access>,
+}
+
+impl Resource {
+    pub fn distinct_members(&self) -> impl Iterator<Item = &u8> {
+        self.members
+            .iter()
+            .enumerate()
+            .filter(|&(at, member)| !self.members[..at].contains(member))
+            .map(|entry| entry.1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,15 +15,16 @@ pub(crate) use mechanisms::{Decoders, Mechanisms};
 use crate::form::{self, Role, Shape};
 use iced_x86::{Code, Instruction};
 use std::collections::HashMap;
+use std::sync::Arc;
 
 /// The most cycles or micro-ops that any one figure may come to.
 pub(crate) const MAX_FIGURE: u32 = 10_000;
 
 /// The scheduling model of one processor.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) name: String,
-    pub(crate) machine: Machine,
+    pub(crate) machine: Arc<Machine>,
     /// What the model was checked against.
     note: Option<String>,
     timings: Vec<Timing>,

@@ -7,7 +7,7 @@ use crate::form::{self, Shape};
 use crate::{Error, Fidelity};
 use iced_x86::Code;
 use std::str::{FromStr, SplitAsciiWhitespace as Words};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 type Result<T, E = String> = std::result::Result<T, E>;
 
@@ -30,7 +30,6 @@ impl Model {
 }
 
 pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
-    let mut model = Model::default();
     let mut lines = (1..).zip(text.lines().flat_map(|line| line.split('\r'))).filter_map(|(line, text)| {
         let mut words = text.split('#').next().unwrap_or_default().split_ascii_whitespace();
         Some((line, words.next()?, words))
@@ -46,6 +45,14 @@ pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
             return Err(Error::Model { line: other.map_or(1, |first| first.0), cause });
         }
     };
+    let mut lines = lines.peekable();
+    let mut model = match lines.next_if(|line| line.1 == "base") {
+        Some((line, _, words)) => base(words).map_err(|cause| Error::Model { line, cause })?,
+        None => {
+            let (name, machine, note, timings, by_class, by_form) = Default::default();
+            Model { name, machine, note, timings, by_class, by_form }
+        }
+    };
     let mut names = Some(lines.clone().filter(|line| line.1 == "resource").filter_map(|mut line| line.2.next()));
     for (line, keyword, words) in lines {
         let declared =
@@ -55,36 +62,39 @@ pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
             .map_err(|cause| Error::Model { line, cause })?;
         last = line;
     }
-    complete(&mut model.machine).map(|()| model).map_err(|cause| Error::Model { line: last, cause })
+    complete(Arc::make_mut(&mut model.machine), origin)
+        .map(|()| model)
+        .map_err(|cause| Error::Model { line: last, cause })
+}
+
+fn base(mut words: Words) -> Result<Model> {
+    let name = words.next().ok_or("`base` needs a value")?;
+    let fidelity = match words.next() {
+        None | Some("llvm") => Fidelity::Llvm,
+        Some("hardware") => Fidelity::Hardware,
+        Some(word) => return Err(unknown(word)),
+    };
+    finished(words)?;
+    Ok(Model { note: None, ..Model::built_in(name, fidelity).map_err(|error| error.to_string())? })
+}
+
+fn finished(mut words: Words) -> Result<()> {
+    words.next().map_or(Ok(()), |extra| Err(format!("`{extra}` is one word too many")))
 }
 
 fn statement(model: &mut Model, keyword: &str, mut words: Words, origin: Origin) -> Result<()> {
     let mut word = || words.next().ok_or_else(|| format!("`{keyword}` needs a value"));
     let latest = (model.timings.len() as u16).checked_sub(1).ok_or("no `timing` line comes before this one");
-    let machine = &mut model.machine;
+    let machine = Arc::make_mut(&mut model.machine);
     match keyword {
-        "base" if !machine.resources.is_empty() || machine.dispatch_width != 0 => {
-            return Err("`base` comes first".into());
-        }
-        "base" => {
-            let name = word()?;
-            let fidelity = if words.clone().next() == Some("hardware") { Fidelity::Hardware } else { Fidelity::Llvm };
-            words
-                .next()
-                .filter(|&word| word != "hardware" && word != "llvm")
-                .map_or(Ok(()), |word| Err(unknown(word)))?;
-            *model = Model { note: None, ..Model::built_in(name, fidelity).map_err(|error| error.to_string())? };
-        }
+        "base" => return Err(format!("`base` comes straight after `padfn-model {VERSION}`")),
         "name" => model.name = word()?.into(),
         "note" => model.note = Some(words.by_ref().collect::<Vec<_>>().join(" ")),
         "dispatch-width" => machine.dispatch_width = number(word()?)?,
         "reorder-buffer" => machine.reorder_buffer = number(word()?)?,
         "retire-width" => machine.retire_width = number(word()?)?,
-        "resource" => return add_resource(model, word()?, words),
-        "registers" if machine.register_files.len() == MAX_REGISTER_FILES => {
-            return Err(format!("more than {MAX_REGISTER_FILES} register files"));
-        }
-        "registers" => return register_file(word()?, words).map(|file| machine.register_files.push(file)),
+        "resource" => return resource(model, word()?, words, origin),
+        "registers" => return register_file(&mut machine.register_files, word()?, words),
         "timing" if model.timings.len() == usize::from(u16::MAX) => return Err("too many `timing` lines".into()),
         "timing" => return timing(model, words).map(|timing| model.timings.push(timing)),
         "classes" if origin == Origin::Generated => {
@@ -102,12 +112,12 @@ fn statement(model: &mut Model, keyword: &str, mut words: Words, origin: Origin)
         }
         _ => mechanism(model, keyword, word())?,
     }
-    words.next().map_or(Ok(()), |extra| Err(format!("`{extra}` is one word too many")))
+    finished(words)
 }
 
 fn mechanism(model: &mut Model, keyword: &str, value: Result<&str>) -> Result<()> {
     let port = value.clone().and_then(|name| resource_named(model, name));
-    let mechanisms = &mut model.machine.mechanisms;
+    let mechanisms = &mut Arc::make_mut(&mut model.machine).mechanisms;
     if let Some((_, figure)) = mechanisms.figures().into_iter().find(|known| known.0 == keyword) {
         *figure = number(value?)?;
     } else if let Some((_, choice)) = mechanisms.ports().into_iter().find(|known| known.0 == keyword) {
@@ -167,24 +177,34 @@ fn resource_named(model: &Model, name: &str) -> Result<u8> {
     at.map(|at| at as u8).ok_or_else(|| format!("unknown resource `{name}`"))
 }
 
-/// A line that names a known resource takes its place.
-fn add_resource(model: &mut Model, name: &str, words: Words) -> Result<()> {
-    let mut resource = Resource { name: name.into(), units: 1, ..Resource::default() };
+/// A line that names a known resource changes only the settings that it gives.
+fn resource(model: &mut Model, name: &str, words: Words, origin: Origin) -> Result<()> {
+    let at = usize::from(resource_named(model, name)?);
+    let mut resource = model.machine.resources[at].clone();
+    // A count that was stated for other members does not hold for these.
+    resource.stated_units.take_if(|_| words.clone().any(|word| setting(word).0 == "of"));
     for word in words {
         match setting(word) {
-            ("units", units) => resource.units = positive(units)?,
+            ("units", units) => resource.stated_units = Some(positive(units)?),
+            ("queue", "none") => resource.queue = None,
             ("queue", size) => resource.queue = Some(positive(size)?),
+            ("holds", "none") => resource.holds = None,
             ("holds", "loads") => resource.holds = Some(Access::Loads),
             ("holds", "stores") => resource.holds = Some(Access::Stores),
             ("of", names) => {
                 resource.members = names.split(',').map(|name| resource_named(model, name)).collect::<Result<_>>()?;
-                resource.units = resource.members.len() as u32;
+                if origin == Origin::Written && resource.distinct_members().count() < resource.members.len() {
+                    return Err("`of` names each member once".into());
+                }
             }
             _ => return Err(unknown(word)),
         }
     }
-    let at = resource_named(model, name)?;
-    model.machine.resources[usize::from(at)] = resource;
+    let resources = &mut Arc::make_mut(&mut model.machine).resources;
+    for other in resources.iter_mut().filter(|other| other.holds == resource.holds) {
+        other.holds = None;
+    }
+    resources[at] = resource;
     Ok(())
 }
 
@@ -192,7 +212,7 @@ fn add_resource(model: &mut Model, name: &str, words: Words) -> Result<()> {
 fn declare_resources<'t>(model: &mut Model, names: impl Iterator<Item = &'t str>) -> Result<()> {
     for name in names {
         if resource_named(model, name).is_err() {
-            model.machine.resources.push(Resource { name: name.into(), ..Resource::default() });
+            Arc::make_mut(&mut model.machine).resources.push(Resource { name: name.into(), ..Resource::default() });
         }
         if model.machine.resources.len() > MAX_RESOURCES {
             return Err(format!("the model has more than {MAX_RESOURCES} resources"));
@@ -202,10 +222,21 @@ fn declare_resources<'t>(model: &mut Model, names: impl Iterator<Item = &'t str>
 }
 
 /// Checks what no one line can show, and works out the layout.
-fn complete(machine: &mut Machine) -> Result<()> {
+fn complete(machine: &mut Machine, origin: Origin) -> Result<()> {
     let is_group = |&member: &u8| !machine.resources[usize::from(member)].members.is_empty();
     if let Some(group) = machine.resources.iter().find(|group| group.members.iter().any(is_group)) {
         return Err(format!("the group `{}` has a group among its members", group.name));
+    }
+    for at in 0..machine.resources.len() {
+        let units_of = |&member: &u8| machine.resources[usize::from(member)].stated_units.unwrap_or(1);
+        let together = machine.resources[at].distinct_members().map(units_of).sum::<u32>().max(1);
+        let resource = &mut machine.resources[at];
+        // LLVM gives a group one unit for each entry of its list, which may repeat a member.
+        let entries = resource.members.len() as u32;
+        if origin == Origin::Generated && entries != 0 && entries != together {
+            resource.stated_units = Some(entries);
+        }
+        resource.units = resource.stated_units.unwrap_or(together);
     }
     if machine.plain_resources().map(|plain| plain.units as usize).sum::<usize>() > MAX_RESOURCES {
         return Err(format!("the model has more than {MAX_RESOURCES} units"));
@@ -217,23 +248,33 @@ fn complete(machine: &mut Machine) -> Result<()> {
     machine.mechanisms.check(machine.is_in_order())
 }
 
-fn register_file(name: &str, words: Words) -> Result<RegisterFile> {
+/// A line that names a known file changes only the settings that it gives.
+fn register_file(files: &mut Vec<RegisterFile>, name: &str, words: Words) -> Result<()> {
     let class = |name: &str| {
         let found = RegisterClass::NAMES.iter().find(|known| known.0 == name);
         found.map(|known| known.1).ok_or_else(|| format!("unknown register class `{name}`"))
     };
-    let mut file = RegisterFile { name: name.into(), ..RegisterFile::default() };
+    let at = files.iter().position(|file| file.name == name).unwrap_or(files.len());
+    if at == MAX_REGISTER_FILES {
+        return Err(format!("more than {MAX_REGISTER_FILES} register files"));
+    }
+    if at == files.len() {
+        files.push(RegisterFile { name: name.into(), ..RegisterFile::default() });
+    }
+    let file = &mut files[at];
     for word in words {
         match setting(word) {
             ("size", size) => file.size = number(size)?,
             ("costs", costs) => file.costs = pairs(costs, class)?,
+            ("eliminates", "none") => file.eliminates.clear(),
             ("eliminates", classes) => file.eliminates = classes.split(',').map(class).collect::<Result<_>>()?,
             ("moves", moves) => file.moves = number(moves)?,
             ("zero-moves-only", "") => file.zero_moves_only = true,
+            ("all-moves", "") => file.zero_moves_only = false,
             _ => return Err(unknown(word)),
         }
     }
-    Ok(file)
+    Ok(())
 }
 
 fn timing(model: &Model, words: Words) -> Result<Timing> {

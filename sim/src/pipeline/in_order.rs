@@ -5,6 +5,9 @@ use super::window::NEVER;
 use super::{Core, Units};
 use crate::program::Op;
 
+/// Nothing else bounds the operations that take no slot and have not finished.
+const MAX_IN_FLIGHT: u64 = 1 << 16;
+
 pub(super) struct InOrder<'a> {
     units: Units<'a>,
     /// Micro-ops of the last instruction that did not fit into its cycle.
@@ -60,7 +63,8 @@ impl<'a> Core<'a> for InOrder<'a> {
         while self.carried == 0 {
             let window = &self.units.window;
             if window.head == window.tail || window.slot(window.tail - 1).issued != NEVER {
-                if window.tail == end || (slots + 1..=width).contains(&window.next_op().uops) {
+                let is_full = window.tail - window.head == MAX_IN_FLIGHT;
+                if window.tail == end || is_full || (slots + 1..=width).contains(&window.next_op().uops) {
                     break;
                 }
                 self.units.enter(now, observer);

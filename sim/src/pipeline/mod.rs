@@ -11,9 +11,9 @@ mod rename;
 mod repetition;
 pub(crate) mod window;
 
-use crate::Options;
 use crate::model::{Access, Machine};
 use crate::program::{Op, Program};
+use crate::{Error, Options, View};
 use front::FrontEnd;
 use memory::LoadStoreUnit;
 use observer::Observer;
@@ -21,6 +21,12 @@ use ports::Ports;
 use rename::Renamer;
 use repetition::Search;
 use window::{Slot, Window};
+
+/// The most operations that are simulated one by one. That takes minutes.
+const MAX_STEPS: u64 = 1 << 30;
+/// A longer run has to repeat itself within this many operations and this many iterations more.
+const SEARCH_STEPS: u64 = 1 << 22;
+const SEARCH_ITERATIONS: u64 = 256;
 
 /// The hardware that both kinds of core have.
 struct Units<'a> {
@@ -84,7 +90,12 @@ impl<'a> Units<'a> {
 }
 
 /// Runs the program `options.iterations` times over, and returns the cycles that this takes.
-pub(crate) fn simulate(machine: &Machine, program: &Program, options: &Options, observer: &mut impl Observer) -> u64 {
+pub(crate) fn simulate(
+    machine: &Machine,
+    program: &Program,
+    options: &Options,
+    observer: &mut impl Observer,
+) -> Result<u64, Error> {
     let queue = |chosen: u32, access| if chosen == 0 { machine.queue_for(access) } else { chosen };
     let (loads, stores) = (queue(options.load_queue, Access::Loads), queue(options.store_queue, Access::Stores));
     let units = Units {
@@ -95,27 +106,54 @@ pub(crate) fn simulate(machine: &Machine, program: &Program, options: &Options, 
         memory: LoadStoreUnit::new(loads, stores, !options.no_alias),
         ports: Ports::new(&machine.layout, &program.demands),
     };
-    let end = program.ops.len() as u64 * u64::from(options.iterations);
-    if machine.is_in_order() {
-        run(in_order::InOrder::new(units), end, options.skip_ahead, observer)
+    let length = program.ops.len() as u64;
+    let end = length * u64::from(options.iterations);
+    let skips = options.skip_ahead && !options.shows(View::BottleneckAnalysis);
+    let horizon = match end {
+        ..=MAX_STEPS => end,
+        _ if skips => (SEARCH_STEPS + SEARCH_ITERATIONS * length).min(MAX_STEPS).next_multiple_of(length),
+        _ => 0,
+    };
+    let cycles = if machine.is_in_order() {
+        run(in_order::InOrder::new(units), end, horizon, skips, observer)
     } else {
         let front = FrontEnd::new(machine, program, options);
-        run(out_of_order::OutOfOrder::new(units, front, options.width(machine)), end, options.skip_ahead, observer)
-    }
+        run(out_of_order::OutOfOrder::new(units, front, options.width(machine)), end, horizon, skips, observer)
+    };
+    cycles.ok_or_else(|| {
+        let cause = if skips {
+            "the pipeline does not settle into a period that can be skipped"
+        } else {
+            "with the bottleneck analysis, or with no skipping ahead, every cycle is simulated"
+        };
+        Error::Limit(format!("{cause}, so this block may run at most {} iterations", MAX_STEPS / length))
+    })
 }
 
-fn run<'a>(mut core: impl Core<'a>, mut end: u64, skip_ahead: bool, observer: &mut impl Observer) -> u64 {
-    let mut search = skip_ahead.then(Search::default);
+/// `None` if the run gets to operation `horizon`, short of its end, with no period found.
+fn run<'a>(
+    mut core: impl Core<'a>,
+    mut end: u64,
+    mut horizon: u64,
+    skips: bool,
+    observer: &mut impl Observer,
+) -> Option<u64> {
+    let mut search = skips.then(Search::default);
     let (mut now, mut skipped) = (0, 0);
     while core.units().window.head < end {
-        core.cycle(end, now, observer);
+        // One cycle can take in any number of operations, so the stages themselves stop at the horizon.
+        core.cycle(horizon, now, observer);
+        if horizon < end && core.fetched() >= horizon {
+            return None;
+        }
         if let Some(period) = search.as_mut().and_then(|search| search.step(&core, now, observer)) {
             // The run is shortened by whole periods. No stage may have seen the new end coming.
             let times = (end - core.fetched()).saturating_sub(1) / period.ops;
             observer.repeat(&period.start, times);
-            (end, skipped, search) = (end - times * period.ops, times * period.cycles, None);
+            end -= times * period.ops;
+            (horizon, skipped, search) = (end, times * period.cycles, None);
         }
         now += 1;
     }
-    now + skipped
+    Some(now + skipped)
 }

@@ -48,10 +48,10 @@ impl Value {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Recipe<'a> {
+enum Recipe {
     Initial(Register),
-    /// A segment, a symbol, and the unknowns of base and index with the scale.
-    Sum(Register, Option<&'a str>, u32, u32, u32),
+    /// A segment, a sum of symbols, and the unknowns of base and index with the scale.
+    Sum(Register, String, u32, u32, u32),
     Loaded(Value, u64),
     /// A position in the block, the register written, and the inputs.
     Computed(usize, Register, Vec<Value>),
@@ -67,8 +67,8 @@ struct Stored {
 }
 
 #[derive(Default)]
-struct State<'a> {
-    unknowns: HashMap<Recipe<'a>, u32>,
+struct State {
+    unknowns: HashMap<Recipe, u32>,
     registers: HashMap<Register, Value>,
     just_loaded: HashSet<Register>,
     /// The latest store to each byte.
@@ -90,8 +90,45 @@ fn access(memory: &UsedMemory) -> Access {
     Access { base: memory.base(), index: memory.index(), size, chases: false }
 }
 
-impl<'a> State<'a> {
-    fn number(&mut self, recipe: Recipe<'a>) -> Value {
+/// A number as assemblers write it, or a product of such.
+fn literal(text: &str) -> Option<u64> {
+    text.split('*').try_fold(1, |product: u64, factor| {
+        let (digits, radix) = match factor.as_bytes() {
+            [b'0', b'x' | b'X', ..] => (&factor[2..], 16),
+            [b'0', b'b' | b'B', ..] => (&factor[2..], 2),
+            [b'0', ..] => (factor, 8),
+            _ => (factor, 10),
+        };
+        Some(product.wrapping_mul(u64::from_str_radix(digits, radix).ok()?))
+    })
+}
+
+/// Parts a sum such as `8+x-4` into its other terms, each with its sign, and the total of its numbers.
+fn symbols_and_constant(sum: &str) -> (String, u64) {
+    let (mut symbols, mut constant) = (String::new(), 0u64);
+    let (mut start, mut depth) = (0, 0);
+    for (at, letter) in sum.char_indices().chain([(sum.len(), '+')]) {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        if at > start && (at == sum.len() || depth == 0 && matches!(letter, '+' | '-')) {
+            let term = &sum[std::mem::replace(&mut start, at)..at];
+            let (sign, term) = term.strip_prefix('-').map_or(("+", term.trim_start_matches('+')), |term| ("-", term));
+            let inner = term.strip_prefix('(').and_then(|term| term.strip_suffix(')'));
+            match (literal(term), inner.filter(|inner| sign == "+" && !inner.contains(['(', ')']))) {
+                (Some(number), _) if sign == "-" => constant = constant.wrapping_sub(number),
+                (Some(number), _) => constant = constant.wrapping_add(number),
+                (None, Some(inner)) => {
+                    let (more, number) = symbols_and_constant(inner);
+                    (symbols, constant) = (symbols + &more, constant.wrapping_add(number));
+                }
+                (None, None) => symbols.extend([sign, term]),
+            }
+        }
+    }
+    (symbols, constant)
+}
+
+impl State {
+    fn number(&mut self, recipe: Recipe) -> Value {
         let next = self.unknowns.len() as u32 + 1;
         Value { unknown: *self.unknowns.entry(recipe).or_insert(next), constant: 0 }
     }
@@ -105,22 +142,29 @@ impl<'a> State<'a> {
         }
     }
 
-    fn address(&mut self, statement: &'a Statement, memory: &UsedMemory) -> Value {
+    fn address(&mut self, statement: &Statement, memory: &UsedMemory) -> Value {
         let (base, index) = (self.register(memory.base()), self.register(memory.index()));
         let segment = Some(memory.segment()).filter(|segment| matches!(segment, Register::FS | Register::GS));
-        let is_operand = memory.base() != Register::RSP && memory.base() != Register::ESP;
-        let symbol = statement.spelling.displacement.as_deref().filter(|_| is_operand);
-        let displacement = match memory.displacement() {
-            _ if symbol.is_some() => 0,
-            target if is_operand && statement.instruction.is_ip_rel_memory_operand() => target.wrapping_add(self.shift),
-            narrow if memory.base().is_gpr32() => narrow as i32 as u64,
-            wide => wide,
+        let Statement { instruction, spelling, .. } = statement;
+        let step = instruction.stack_pointer_increment();
+        let is_operand = !(step < 0 && writes(memory.access()) || step > 0 && reads(memory.access()));
+        let own = if memory.base().is_gpr32() { memory.displacement() as i32 as u64 } else { memory.displacement() };
+        let (symbols, displacement) = match &spelling.displacement {
+            _ if !is_operand || spelling.is_resolved => (String::new(), own),
+            Some(sum) => {
+                let (symbols, constant) = symbols_and_constant(sum);
+                // `pop` works out its operand's address after it has moved the stack pointer.
+                let moved = if memory.base().full_register() == Register::RSP { step.max(0) } else { 0 };
+                (symbols, constant.wrapping_add(moved as u64))
+            }
+            None if instruction.is_ip_rel_memory_operand() => (String::new(), own.wrapping_add(self.shift)),
+            None => (String::new(), own),
         };
-        let sum = match (segment, symbol, index.unknown) {
-            (None, None, 0) => Value { constant: 0, ..base },
+        let sum = match (segment, &symbols[..], index.unknown) {
+            (None, "", 0) => Value { constant: 0, ..base },
             _ => self.number(Recipe::Sum(
                 segment.unwrap_or_default(),
-                symbol,
+                symbols,
                 base.unknown,
                 index.unknown,
                 memory.scale(),
@@ -139,7 +183,7 @@ impl<'a> State<'a> {
     }
 
     /// The value of the first operand, or of what is pushed, where it is an input plus a constant.
-    fn result(&mut self, statement: &'a Statement, loaded: Value) -> Option<Value> {
+    fn result(&mut self, statement: &Statement, loaded: Value) -> Option<Value> {
         let instruction = &statement.instruction;
         if statement.spelling.operand.is_some()
             || instruction.op0_register().is_gpr8()
@@ -174,7 +218,7 @@ impl<'a> State<'a> {
     /// Runs the instruction that is `time` instructions into the run of a block of `length`.
     fn run(
         &mut self,
-        statement: &'a Statement,
+        statement: &Statement,
         time: usize,
         length: usize,
         factory: &mut InstructionInfoFactory,

@@ -116,7 +116,7 @@ impl Program {
         let traffic = is_refined.then(|| addresses::traffic(block, builder.program.is_loop, options.iterations));
         match &traffic {
             Some(traffic) if machine.mechanisms.splits() => {
-                split::lower(&mut builder, model, &known, traffic, options.call_latency)
+                split::lower(&mut builder, model, &known, traffic, options.call_latency)?;
             }
             _ => {
                 for (at, one) in known.iter().enumerate() {

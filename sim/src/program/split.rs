@@ -6,11 +6,16 @@
 use super::addresses::{Access, Traffic};
 use super::fusion::{self, MicroFusion};
 use super::{Builder, Encoding, Facts, Known, Op, Place, Read, Write};
+use crate::Error;
 use crate::form::{Reg, Role, Shape};
 use crate::model::{Mechanisms, Model, Timing};
 use iced_x86::{FlowControl, Mnemonic, OpKind, Register, RflagsBits};
 
 type Uses = Vec<(u8, u32)>;
+
+/// Each micro-op takes memory, and a model can ask for thousands an instruction.
+const OPS_AN_INSTRUCTION: usize = 4;
+const SPARE_OPS: usize = 1 << 20;
 
 const OTHER_FLAGS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::PF;
 
@@ -45,7 +50,8 @@ pub(super) fn lower<'a>(
     block: &[Known],
     traffic: &[Traffic],
     call_latency: Option<u32>,
-) {
+) -> Result<(), Error> {
+    let most = SPARE_OPS + OPS_AN_INSTRUCTION * block.len();
     let [carry, loaded, computed] = [(); 3].map(|()| builder.registers.temporary());
     let stored = traffic.iter().map(|traffic| traffic.is_source.then(|| builder.registers.temporary())).collect();
     let is_loop = builder.program.is_loop;
@@ -59,7 +65,11 @@ pub(super) fn lower<'a>(
         let context = Context { traffic: traffic[at], synchronises: synchronisations[at], absorbs, absorbed, taken };
         splitter.instruction(at, known, context, call_latency);
         absorbed = absorbs;
+        if splitter.builder.program.ops.len() > most {
+            return Err(Error::Limit(format!("the model splits this block into more than {most} micro-ops")));
+        }
     }
+    Ok(())
 }
 
 fn one(ports: Option<u8>) -> Uses {

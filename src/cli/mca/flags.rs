@@ -56,7 +56,7 @@ pub(super) enum Skip {
     None,
     /// Those that the model lacks
     LackSched,
-    /// Those that the assembler refuses
+    /// Those that the assembler refuses, and regions of machine code that cannot be decoded
     ParseFailure,
     Any,
 }
@@ -185,7 +185,8 @@ impl Flags {
             _ => word.clone(),
         });
         let switches = Self::with_switches().get_matches_from(spelled);
-        let flags = Self::from_arg_matches(&switches).unwrap_or_else(|error| error.exit());
+        let mut flags = Self::from_arg_matches(&switches).unwrap_or_else(|error| error.exit());
+        flags.selection.skips_errors = matches!(flags.skip_unsupported_instructions, Skip::ParseFailure | Skip::Any);
         Self { switches, ..flags }
     }
 
