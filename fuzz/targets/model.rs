@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         _ => {}
     }
     if let Ok(analysis) = analyse(&model, &block, &options) {
-        analysis.text(&model, &options);
-        analysis.json("", &options);
+        analysis.text();
+        analysis.json("");
     }
 });

@@ -64,8 +64,8 @@ fn analyse(flags: &Flags, cpu: &str, model: &Model) -> Result<String> {
         html::mca::keep_views(&mut results, &options);
     }
     let render = |as_json: bool| match as_json {
-        true => results.json(model, &options, flags.parameters(cpu, model.is_in_order())),
-        false => results.text(model, &options),
+        true => results.json(model, flags.parameters(cpu, model.is_in_order())),
+        false => results.text(),
     };
     if let Some(path) = flags.report.as_deref() {
         documents::save(path, page.unwrap_or_else(|| render(documents::has_extension(path, "json"))))?;

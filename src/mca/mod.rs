@@ -118,7 +118,7 @@ impl Results {
         })
     }
 
-    pub fn text(&self, _: &Model, _: &Options) -> String {
+    pub fn text(&self) -> String {
         let page = |(number, (name, analysis)): (usize, &(Option<String>, Analysis))| match name.as_deref() {
             None => analysis.text(),
             Some(name) => {
@@ -137,7 +137,7 @@ impl Results {
     }
 
     /// `parameters` are the flags that llvm-mca repeats in its output.
-    pub fn json(&self, model: &Model, _: &Options, parameters: Value) -> String {
+    pub fn json(&self, model: &Model, parameters: Value) -> String {
         // llvm-mca puts a unit's number into its name as a byte, not as a digit.
         let unit = |(name, unit): (&str, Option<u32>)| {
             unit.map_or(name.into(), |unit| format!("{name}.{}", char::from(unit as u8)))

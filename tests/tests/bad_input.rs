@@ -154,7 +154,7 @@ fn small_text_cannot_ask_for_great_work() {
     }
     scratch.write("40.s", "nop\n");
     scratch.fails(&format!("{mca} 0.s"), "past the limit of 2000 includes");
-    scratch.fails(&format!("{mca} 40.s -iterations=4000000000 -skip-ahead=false"), "1073741824 instructions");
+    scratch.fails(&format!("{mca} 40.s -iterations=4000000000 -skip-ahead=false"), "at most 1073741824 iterations");
     scratch.write("long.s", format!("{}nop {}\n", "a:".repeat(200_000), "@ ".repeat(200_000)));
     scratch.ok(&format!("{mca} long.s"));
 }

@@ -192,7 +192,6 @@ fn a_report_replaces_no_code_and_no_other_file_of_the_run() {
     scratch.fails("padfn in.o -o out.o --only @list --report list", "another file of this run");
     scratch.fails("padfn audit in.o --skip @list --report list", "another file of this run");
     scratch.fails("padfn audit in.o --report -", "two outputs");
-    scratch.fails("padfn in.o -o - --remarks - | cat", "two outputs");
     let ran = scratch.says("padfn in.o -o out.o --remarks - --stats", 0, "functions changed");
     assert!(ran.stdout.starts_with("--- !Passed"), "{ran:?}");
 }

@@ -70,7 +70,7 @@ fn a_dash_is_standard_input_or_output() {
         cmp out.o wanted.o; stat -c %a out.o out.so";
     assert_eq!(scratch.ok(modes), "640\n750\n");
     scratch.says("padfn - --in-place < in.o", 2, "use -o");
-    scratch.says("padfn in.o -o - --remarks -", 2, "would overwrite");
+    scratch.says("padfn in.o -o - --remarks -", 2, "two outputs");
 }
 
 #[test]

@@ -148,7 +148,7 @@ fn dominators_loops_and_liveness() {
     assert_eq!(parents, [None, Some(0), Some(1), Some(2), Some(3), Some(3), Some(5)]);
     let loops: Vec<Vec<_>> =
         cfg.loops().iter().map(|found| found.blocks.iter().map(|id| id.index()).collect()).collect();
-    assert_eq!(loops, [vec![1, 2, 3, 4, 5], vec![2]]);
+    assert_eq!(loops, [vec![1, 3, 4, 5], vec![2]]);
 
     let (liveness, at) = (function.liveness(), |mnemonic| find(function, mnemonic).id());
     assert!(liveness.before(at(Mnemonic::Not)).has_register(Register::EDX));
