@@ -158,3 +158,29 @@ fn small_text_cannot_ask_for_great_work() {
     scratch.write("long.s", format!("{}nop {}\n", "a:".repeat(200_000), "@ ".repeat(200_000)));
     scratch.ok(&format!("{mca} long.s"));
 }
+
+/// Thousands of entries that all lead to one long table.
+#[test]
+fn shared_tables_cannot_ask_for_great_work() {
+    let scratch = Scratch::default();
+    let run = |source: &str| {
+        scratch.write("in.s", format!(".type f, @function\nf: nop; ret\n.size f, 2\n{source}\n"));
+        scratch.ok("as in.s -o in.o");
+        "ulimit -v 1000000 -t 5; padfn -j 1 in.o -o out.o"
+    };
+    let call_sites = "
+        .rept 8000; .cfi_startproc; .cfi_lsda 0x1b, table; ret; .cfi_endproc; .endr
+        .section .gcc_except_table, \"a\"
+        table: .byte 0xff, 0xff, 1; .uleb128 4 * 8000; .rept 8000; .byte 0, 1, 1, 0; .endr";
+    scratch.fails(run(call_sites), "share their tables past the limit");
+    let ranges = "
+        .section .debug_abbrev; .byte 1, 0x11, 1, 0x11, 1, 0, 0, 2, 0x0b, 0, 0x55, 0x17, 0, 0, 0
+        .section .debug_info; .long 2f - 1f; 1: .short 4; .long 0; .byte 8, 1; .quad f
+        at = 0; .rept 8000; .byte 2; .long list + at; at = at + 16; .endr; .byte 0; 2:
+        .section .debug_ranges; list: .rept 8000; .quad 0, 2; .endr; .quad 0, 0";
+    scratch.says(run(ranges), 0, "[debug-info]");
+    let abbreviations = "
+        .section .debug_abbrev; code = 1; .rept 8000; .uleb128 code; .byte 0x11, 0, 0, 0; code = code + 1; .endr; .byte 0
+        .section .debug_info; .rept 8000; .long 8; .short 4; .long 0; .byte 8, 1; .endr";
+    scratch.ok(run(abbreviations));
+}
