@@ -36,6 +36,13 @@ impl Position for Change {
     }
 }
 
+/// The size for fill of `old` bytes that would end `excess` bytes past its aim, modulo `modulus`. Fill that ends well keeps its
+/// size, even if it could be shorter.
+pub(crate) fn fill_size(old: u32, excess: i64, modulus: u32) -> u32 {
+    let modulus = i64::from(modulus);
+    if excess % modulus == 0 { old } else { (i64::from(old) - excess).rem_euclid(modulus) as u32 }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Map {
     changes: Sorted<Change>,
@@ -55,8 +62,7 @@ impl Map {
     /// The size that fill of `old` bytes must take, behind all the changes so far, for its end to keep its offset modulo
     /// `modulus`.
     pub fn fill_size(&self, old: u32, modulus: u32) -> u32 {
-        let modulus = i64::from(modulus);
-        if self.growth % modulus == 0 { old } else { (i64::from(old) - self.growth).rem_euclid(modulus) as u32 }
+        fill_size(old, self.growth, modulus)
     }
 
     pub fn is_identity(&self) -> bool {

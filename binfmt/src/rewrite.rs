@@ -4,10 +4,8 @@ use crate::Reason;
 use crate::dwo::{Dwo, Joined};
 use crate::error::{Error, Result};
 use crate::image::Image;
-use crate::layout::{self, Choice, Layout, RigidRanges};
-use crate::lift::mark;
-use crate::lift::text::{Looks, Opaque, Text};
-use crate::lift::{Function, Program, Wish};
+use crate::layout::{self, Layout};
+use crate::lift::{Choice, Function, Program, RigidRanges, Wish};
 use crate::loaded::Loaded;
 use crate::metadata;
 use crate::model::{Object, Place, Rigid};
@@ -85,18 +83,10 @@ impl Program<'_> {
         Ok(Rewritten { refused: choice.refused, ..rewritten })
     }
 
-    fn coverage(&self) -> (u64, u64) {
-        let texts = || self.analysis().texts.iter().map(|(_, text)| text);
-        let is_case =
-            |text: &Text, piece: &Opaque| text.has(piece.range.start, mark::TENTATIVE) && piece.looks == Looks::Code;
-        let unknown = texts().flat_map(|text| text.opaque.iter().filter(move |piece| !is_case(text, piece)));
-        let total = texts().map(|text| u64::from(text.len())).sum();
-        (total - unknown.map(|piece| piece.range.len() as u64).sum::<u64>(), total)
-    }
-
     fn rewrite_linked(&self, loaded: &Loaded, functions: &[Function]) -> Result<Rewritten> {
         let patched = Patched::plan(self, loaded, functions)?;
-        let mut rewritten = Rewritten { detours: patched.detours(), coverage: self.coverage(), ..Rewritten::default() };
+        let mut rewritten =
+            Rewritten { detours: patched.detours(), coverage: self.analysis().coverage(), ..Rewritten::default() };
         // Nothing moves, so an alignment holds already or not at all.
         let unmet = |place: Place, wish: Wish| {
             let (start, end) = if let Wish::Avoid { start, end, .. } = wish { (start, end) } else { (place.offset, 0) };

@@ -1,8 +1,8 @@
 //! Writes a placed section. Instructions are copied, never encoded again: linkers match some of them byte for byte.
 
-use super::filler::Filler;
 use super::place::{Placement, What, displacement};
 use crate::bytes::write_uint;
+use crate::lift::filler::Filler;
 use crate::lift::text::Text;
 use crate::model::{Object, SectionId};
 

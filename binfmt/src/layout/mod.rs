@@ -5,84 +5,22 @@
 //! placed again.
 
 mod emit;
-mod filler;
 mod own_returns;
 mod place;
-mod rigid;
 mod wishes;
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-
 use crate::Reason;
+pub(crate) use crate::lift::Patches;
 use crate::lift::mark;
-use crate::lift::{Analysis, Function, Patch, Program, Wish};
+use crate::lift::{Analysis, Choice, Function, Program, RigidRanges, Wish};
 use crate::map::{ChangeKind, Map, Maps};
-use crate::model::{Object, Place, Rigid, SectionId};
-pub(crate) use filler::dead_filler;
+use crate::model::{Object, Place, Rigid, SECTION_LIMIT, SectionId};
 use place::Placement;
-pub(crate) use rigid::RigidRanges;
 
 /// What an object's code may grow by, beyond 16 times its size. A section's alignment can ask for any amount of fill.
 const SPARE_GROWTH: i64 = 64 << 20;
-
-pub(crate) type Patches<'f> = BTreeMap<Place, Cow<'f, Patch>>;
-
-/// The edits that are taken, and those that are not.
-#[derive(Default)]
-pub(crate) struct Choice<'f> {
-    pub patches: Patches<'f>,
-    /// Positions in the list of functions.
-    pub refused: Vec<(usize, Reason)>,
-}
-
-impl<'f> Choice<'f> {
-    /// Takes the edits of each function in which `obstacle` finds none.
-    pub fn new(functions: &'f [Function], obstacle: impl Fn(Place, &Patch) -> Option<Reason>) -> Self {
-        let mut choice = Self::default();
-        for (index, function) in functions.iter().enumerate().filter(|(_, function)| function.is_edited()) {
-            let objection = |place: Place, patch: &Patch| {
-                let clashes = || choice.patches.get(&place).is_some_and(|other| !other.agrees_with(patch));
-                patch
-                    .changes_code()
-                    .then(|| obstacle(place, patch))
-                    .flatten()
-                    .or_else(|| clashes().then_some(Reason::SharedCode))
-            };
-            if let Some(reason) = function.patches.iter().find_map(|(&place, patch)| objection(place, patch)) {
-                choice.refused.push((index, reason));
-                continue;
-            }
-            for (&place, patch) in &function.patches {
-                choice
-                    .patches
-                    .entry(place)
-                    .and_modify(|shared| shared.to_mut().absorb(patch))
-                    .or_insert(Cow::Borrowed(patch));
-            }
-        }
-        for patch in choice.patches.values_mut() {
-            if let Cow::Owned(Patch { delay: Some(delay), .. }) = patch {
-                delay.from.sort_unstable();
-                delay.from.dedup();
-            }
-        }
-        choice
-    }
-
-    pub fn refuses(&self, function: usize) -> bool {
-        self.refused.binary_search_by_key(&function, |&(index, _)| index).is_ok()
-    }
-}
-
-/// Whether a patch parts instructions that belong together, or takes out one that is needed.
-pub(crate) fn breaks_sequence(program: &Program, place: Place, patch: &Patch) -> bool {
-    let text = program.analysis().text(place.section);
-    let next = place.section.at(text.end_of(place.offset));
-    !patch.before.is_empty() && program.is_joined(place)
-        || patch.removed > 0 && !program.may_remove(place)
-        || !patch.after.is_empty() && !text.has(next.offset, mark::AFTER_STOP) && program.is_joined(next)
-}
+/// What one section may grow by, so that its new offsets stay within the reach of a 32-bit displacement.
+const SECTION_GROWTH_LIMIT: i64 = SECTION_LIMIT as i64 / 2;
 
 /// Chooses the edits that keep clear of the rigid ranges.
 pub(crate) fn choose<'f>(program: &Program, functions: &'f [Function], rigid: &RigidRanges) -> Choice<'f> {
@@ -94,7 +32,7 @@ pub(crate) fn choose<'f>(program: &Program, functions: &'f [Function], rigid: &R
         };
         (rigid.holding(place))
             .or((!text.has(place.offset, mark::START)).then_some(Reason::UnprovedCode))
-            .or(breaks_sequence(program, place, patch).then_some(Reason::FixedSequence))
+            .or(program.breaks_sequence(place, patch).then_some(Reason::FixedSequence))
             .or_else(|| {
                 (!patch.after.is_empty()).then(|| rigid.spanning(place.section.at(text.end_of(place.offset))))?
             })
@@ -115,10 +53,7 @@ impl<'f> Layout<'f> {
         for patches in patches.chunk_by(|one, next| one.0.section == next.0.section) {
             let id = patches[0].0.section;
             allowance += 16 * i64::from(program.object.section(id).len());
-            match Placement::solve(program, id, patches, rigid) {
-                Ok(placement) if placement.map.growth() > allowance => {
-                    conflicts.push(Rigid::whole(id, Reason::FieldOverflow));
-                }
+            match Placement::solve(program, id, patches, rigid, allowance.min(SECTION_GROWTH_LIMIT)) {
                 Ok(placement) => {
                     allowance -= placement.map.growth();
                     placements.push((id, placement));

@@ -6,13 +6,12 @@
 
 use std::ops::Range;
 
-use super::rigid::RigidRanges;
 use super::{own_returns, wishes};
 use crate::Reason;
 use crate::lift::text::{Aligns, Fill, Link, Text};
-use crate::lift::{Patch, Program, Wish};
-use crate::map::{ChangeKind, Map};
-use crate::model::{Place, Rigid, SECTION_LIMIT, SectionId, Side};
+use crate::lift::{Patch, Program, RigidRanges, Wish};
+use crate::map::{ChangeKind, Map, fill_size};
+use crate::model::{Place, Rigid, SectionId, Side};
 
 const EXACT_ROUNDS: usize = 8;
 /// No short jump starts further than this from a byte that it spans.
@@ -90,6 +89,7 @@ impl<'f> Placement<'f> {
         id: SectionId,
         patches: &[(Place, &'f Patch)],
         rigid: &RigidRanges,
+        growth_limit: i64,
     ) -> Result<Self, Vec<Rigid>> {
         let (object, text) = (program.object, program.analysis().text(id));
         let is_edited = |range: &Range<u32>| {
@@ -133,7 +133,7 @@ impl<'f> Placement<'f> {
         let mut placement = Self { items, links, align, map: Map::default() };
         for round in 1.. {
             placement.place();
-            if placement.map.growth() > SECTION_LIMIT as i64 / 16 + (16 * i64::from(section.len())).min(1 << 29) {
+            if placement.map.growth() > growth_limit {
                 return Err(vec![Rigid::whole(id, Reason::FieldOverflow)]);
             }
             if !placement.widen() {
@@ -160,13 +160,8 @@ impl<'f> Placement<'f> {
             let Some((item, later)) = self.items[index..].split_first_mut() else { break };
             let start = i64::from(item.at) + self.map.growth();
             match item.what {
-                What::Fill { modulus, residue, .. }
-                    if (start + i64::from(item.old) - i64::from(residue)) % i64::from(modulus) == 0 =>
-                {
-                    item.new = item.old
-                }
                 What::Fill { modulus, residue, .. } => {
-                    item.new = (i64::from(residue) - start).rem_euclid(modulus.into()) as u32
+                    item.new = fill_size(item.old, start + i64::from(item.old) - i64::from(residue), modulus)
                 }
                 What::Wish(wish, _) => item.new = wishes::size(wish, item.at, self.map.growth(), later),
                 _ => {}

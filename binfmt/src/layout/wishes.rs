@@ -1,11 +1,10 @@
 //! Alignments that passes ask for. Each becomes fill whose size the rounds of placement work out.
 
 use super::place::{Item, What};
-use super::rigid::RigidRanges;
 use crate::Reason;
 use crate::lift::mark;
-use crate::lift::text::Looks;
-use crate::lift::{Program, Wish};
+use crate::lift::text::{Aligns, Looks};
+use crate::lift::{Program, RigidRanges, Wish};
 use crate::map::{ChangeKind, Map};
 use crate::model::{Place, Side};
 
@@ -25,17 +24,20 @@ pub(super) fn obstacle(program: &Program, rigid: &RigidRanges, place: Place, wis
         .or((is_piece || !is_possible).then_some(Reason::FixedSequence))
 }
 
+/// What runs straight into an entry does not count: it may be a prefix, which others find by its distance from the entry.
 fn has_fill_ahead(program: &Program, place: Place) -> bool {
     let fills = &program.analysis().text(place.section).fills;
     fills[..fills.partition_point(|fill| fill.range.end <= place.offset)]
         .last()
-        .is_some_and(|fill| fill.range.end == place.offset)
+        .is_some_and(|fill| fill.range.end == place.offset && fill.aligns != Aligns::Continuation)
 }
 
-/// Whether the function ahead ends in code that nothing reaches, and nothing names what lies between the two.
+/// Whether the function ahead ends in code that nothing reaches, and nothing names what lies between the two. Only its stated
+/// size tells such code from data that is a prefix of the next.
 fn follows_dead_code(program: &Program, entry: Place) -> bool {
     let text = program.analysis().text(entry.section);
     let piece = text.opaque_at(entry.offset - 1).filter(|piece| piece.looks == Looks::Code);
+    let piece = piece.filter(|piece| program.is_within_stated_size(entry.section.at(piece.range.start)));
     piece.and_then(|piece| text.regions.holding(piece.range.start)).is_some_and(|region| {
         let between = region.end..entry.offset;
         !between.clone().any(|at| text.has(at, mark::NAMED)) && program.is_filler(entry.section, between)

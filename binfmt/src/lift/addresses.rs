@@ -62,7 +62,13 @@ pub(super) fn constrain(lifter: &mut Lifter, uses: &[Use]) {
     }
     pin_presumed_functions(lifter, &mut doubtful);
     doubtful.sort_by_key(|(section, range): &(SectionId, Range<u32>)| (*section, range.start, range.end));
-    doubtful.dedup();
+    doubtful.dedup_by(|(section, range), (earlier_section, earlier)| {
+        let overlaps = section == earlier_section && range.start <= earlier.end;
+        if overlaps {
+            earlier.end = earlier.end.max(range.end);
+        }
+        overlaps
+    });
     for (id, range) in doubtful {
         let links = &lifter.found.texts[id].links;
         let within = links[links.partition_point(|link| link.end() <= range.start)..]

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 
 use super::extent::{self, Extent, Regions};
 use super::mark;
-use super::text::{Text, Texts};
+use super::patch_space::PatchSpace;
+use super::text::{Looks, Opaque, Text, Texts};
 use super::{Declared, addresses, gaps, pointers, sweep, tables, trace};
 use crate::Reason;
 use crate::model::{Object, Place, RelocKind, Rigid, Role, SectionId};
@@ -25,6 +26,7 @@ pub(crate) struct Analysis {
     pub tables: HashMap<Place, Vec<Place>>,
     /// The instructions within functions that pointers name, and no known table holds. Sorted.
     pub labels: Vec<Place>,
+    pub(super) patch_space: PatchSpace,
 }
 
 impl Analysis {
@@ -42,6 +44,16 @@ impl Analysis {
         self.jumps.range((jumps.start, first)..(jumps.end, first)).map(|&(_, table)| table)
     }
 
+    /// How many bytes of the code sections are known to be instructions or fill, and how many there are.
+    pub fn coverage(&self) -> (u64, u64) {
+        let texts = || self.texts.iter().map(|(_, text)| text);
+        let is_case =
+            |text: &Text, piece: &Opaque| text.has(piece.range.start, mark::TENTATIVE) && piece.looks == Looks::Code;
+        let unknown = texts().flat_map(|text| text.opaque.iter().filter(move |piece| !is_case(text, piece)));
+        let total = texts().map(|text| u64::from(text.len())).sum();
+        (total - unknown.map(|piece| piece.range.len() as u64).sum::<u64>(), total)
+    }
+
     /// What an analysis starts from.
     pub(super) fn blank(object: &Object, declared: &Declared) -> Self {
         Self {
@@ -49,6 +61,7 @@ impl Analysis {
             biases: vec![Vec::new(); object.sections.len()],
             functions: declared.functions.to_vec(),
             rigid: object.rigid.iter().cloned().chain(crate::obstacle::copied_code(object)).collect(),
+            patch_space: PatchSpace::find(object),
             ..Self::default()
         }
     }

@@ -1,5 +1,6 @@
 //! A function as a pass sees it: the input's instructions, with the edits so far laid over them.
 
+pub(super) mod choice;
 pub(crate) mod describe;
 pub(super) mod edit;
 mod glance;

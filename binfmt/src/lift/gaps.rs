@@ -217,7 +217,7 @@ fn find_live_fill(lifter: &mut Lifter, reader: &mut Reader) {
 fn align_entries(lifter: &mut Lifter, id: SectionId) {
     let mut reader = Reader::new(lifter.object, id);
     let text = lifter.text(id);
-    let mut fills = Vec::new();
+    let (mut fills, mut prefixes) = (Vec::new(), Vec::new());
     for extent in super::extent::within(&lifter.found.functions, id) {
         let at = extent.entry.offset;
         let has_fill = text.fills[..text.fills.partition_point(|fill| fill.range.start < at)]
@@ -233,7 +233,24 @@ fn align_entries(lifter: &mut Lifter, id: SectionId) {
             false if may_not_return(&previous.instruction) => (Aligns::Unit, true),
             false => (Aligns::Continuation, true),
         };
+        if aligns == Aligns::Continuation {
+            let ahead = text.region_around(previous.at).start..at;
+            prefixes.extend(is_prefix(&mut reader, ahead.clone()).then_some(ahead));
+        }
         fills.push(Fill { range: at..at, modulus: natural_alignment(lifter, extent.entry), aligns, live });
     }
     lifter.text_mut(id).fills.extend(fills);
+    prefixes.into_iter().for_each(|prefix| lifter.pin(id, prefix, Reason::FixedSequence));
+}
+
+/// Whether what passes for a function may be only a prefix of the next: space for a patch, or the hash of a type, which KCFI
+/// writes as the operand of a `mov`. Were it to grow or to be aligned by itself, fill would come between the two.
+fn is_prefix(reader: &mut Reader, Range { start: mut at, end }: Range<u32>) -> bool {
+    while at < end {
+        match reader.read(at) {
+            Some(step) if step.is_nop() || step.instruction.code() == Code::Mov_r32_imm32 => at = step.end,
+            _ => return false,
+        }
+    }
+    true
 }

@@ -11,12 +11,15 @@ pub(crate) mod decode;
 mod dominators;
 mod epilog;
 mod extent;
+pub(crate) mod filler;
 mod function;
 mod gaps;
 mod hidden;
 mod liveness;
 pub(crate) mod mark;
+mod patch_space;
 mod pointers;
+mod rigid;
 mod seams;
 mod survey;
 mod sweep;
@@ -33,11 +36,13 @@ pub use code::Encoded;
 pub use dominators::{Dominators, Loop};
 pub(crate) use extent::FUNCTION_ALIGN;
 use extent::{Extent, Regions};
+pub(crate) use function::choice::{Choice, Patches};
 pub use function::describe::{References, Storage, Unanalysed};
 pub use function::edit::Edit;
 pub(crate) use function::patch::{Patch, Wish};
 pub use function::{Function, Inst, InstId};
 pub use liveness::{Live, Liveness};
+pub(crate) use rigid::RigidRanges;
 
 use crate::error::Result;
 use crate::metadata::{self, Frame};
@@ -169,6 +174,11 @@ impl<'o> Program<'o> {
 
     fn is_hot_patchable(&self) -> bool {
         *self.is_hot_patchable.get_or_init(|| metadata::codeview::is_hot_patchable(self.object))
+    }
+
+    /// Whether a symbol's size or an unwind entry says that a place is part of a function.
+    pub(crate) fn is_within_stated_size(&self, place: Place) -> bool {
+        self.declared.function_before(place).is_some_and(|extent| extent.sized && place.offset < extent.end)
     }
 
     pub(crate) fn is_filler(&self, section: SectionId, range: Range<u32>) -> bool {

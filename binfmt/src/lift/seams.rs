@@ -3,9 +3,8 @@
 use iced_x86::{Code, FlowControl, Mnemonic, Register};
 use object::elf;
 
-use super::Program;
 use super::decode::{Reader, Step, is_call, is_direct_branch, is_landing_mark, moves_stack};
-use super::mark;
+use super::{Patch, Program, mark};
 use crate::model::{Place, Reloc, Role};
 
 /// In the large code model, so many instructions lead from the thread-local operand to the call.
@@ -34,8 +33,24 @@ impl Program<'_> {
         self.steps_before(place).next().is_some_and(|step| is_call(&step.instruction))
     }
 
+    /// Whether a patch parts instructions that belong together, or takes out one that is needed.
+    pub(crate) fn breaks_sequence(&self, place: Place, patch: &Patch) -> bool {
+        let text = self.analysis().text(place.section);
+        let next = place.section.at(text.end_of(place.offset));
+        // In a linked file, a delay within an epilog goes elsewhere.
+        let may_detour = patch.delay.is_some() && self.object.is_linked();
+        !patch.before.is_empty() && if may_detour { self.is_bound(place) } else { self.is_joined(place) }
+            || patch.removed > 0 && !self.may_remove(place)
+            || !patch.after.is_empty() && !text.has(next.offset, mark::AFTER_STOP) && self.is_joined(next)
+    }
+
     /// Whether the instruction at `place` has to follow what is ahead of it at once.
-    pub(crate) fn is_joined(&self, place: Place) -> bool {
+    fn is_joined(&self, place: Place) -> bool {
+        self.is_bound(place) || self.is_within_epilog(place)
+    }
+
+    /// Whether it has to for a cause other than unwinding, so that not even a jump to a stub may come between.
+    pub(crate) fn is_bound(&self, place: Place) -> bool {
         let Some(step) = Reader::new(self.object, place.section).read(place.offset) else { return false };
         let mut earlier = self.steps_before(place).take(TLS_SEQUENCE).peekable();
         // These hold interrupts off for just one instruction.
@@ -47,7 +62,12 @@ impl Program<'_> {
         is_landing_mark(&step.instruction)
             || is_shadowed
             || since_call.any(|step| step.relocs.iter().any(|reloc| self.opens_tls_sequence(reloc)))
-            || self.is_within_epilog(place)
+            || self.is_patch_space(place)
+    }
+
+    /// Whether a tracer or a live patch may overwrite the instruction at `place`.
+    pub(crate) fn is_patch_space(&self, place: Place) -> bool {
+        self.analysis().patch_space.holds(place)
     }
 
     /// Whether fill may go ahead of the instruction at `place`. It never does within a Win64 prolog, or between an entry and
@@ -77,7 +97,9 @@ impl Program<'_> {
         let refers = !step.relocs.is_empty() || instruction.is_ip_rel_memory_operand() || is_direct_branch(instruction);
         let next = place.section.at(step.end);
         let is_needed = if step.is_nop() {
-            self.object.is_win64() && self.follows_call(place) || self.is_patch_site(place)
+            self.object.is_win64() && self.follows_call(place)
+                || self.is_patch_space(place)
+                || self.is_patch_site(place)
         } else {
             self.is_joined(place) || self.is_joined(next) || moves_stack(instruction)
         };
@@ -94,6 +116,9 @@ impl Program<'_> {
                 .filter(|section| section.role == Role::Unknown || section.name == b".note.stapsdt");
             let mut sites: Vec<_> =
                 tables.flat_map(|table| &table.relocs).filter_map(|reloc| self.object.target(reloc, 0)).collect();
+            let probes = self.object.loaded.iter().flat_map(|loaded| &loaded.anchored);
+            sites.extend(probes.filter_map(|&address| self.object.locate_code(address)));
+            sites.extend(self.analysis().patch_space.starts());
             sites.sort_unstable();
             sites
         });

@@ -23,6 +23,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// How many bytes longer the long form of a short jump is.
+    pub const fn growth_of(is_conditional: bool) -> u8 {
+        3 + is_conditional as u8
+    }
+
     pub fn end(&self) -> u32 {
         self.at + u32::from(self.len)
     }

@@ -11,11 +11,18 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAcc
 use super::analysis::Lifter;
 use super::decode::{Reader, Step, falls_through, has_memory_operand, is_call};
 use super::mark;
-use crate::model::{Place, Reloc, RelocKind, SectionId};
+use crate::Reason;
+use crate::model::{Place, Reloc, RelocKind, Rigid, SectionId};
 use crate::skim::{Kind, skim};
 
 /// The most instructions that one address is followed through. Past it, the address counts as lost from sight.
 const STEP_LIMIT: usize = 1 << 15;
+/// The steps that all the addresses of an object may take together: so many, and so many more for each byte of its code. Past
+/// them, no code moves in a section whose address is yet to be followed.
+const SPARE_STEPS: usize = 1 << 24;
+const STEPS_PER_BYTE: usize = 64;
+/// A use takes memory, so it counts as this many steps.
+const STEPS_PER_USE: usize = 32;
 /// A run of this many instructions is worth remembering: unrolled code takes the address of one table again and again.
 const LONG_RUN: usize = 8;
 /// How far a table's entry is followed to the addition of the base.
@@ -65,6 +72,8 @@ pub(super) struct Use {
 pub(super) fn all(lifter: &mut Lifter) -> Vec<Use> {
     let mut uses = Vec::new();
     let (mut info, mut seen) = (InstructionInfoFactory::new(), HashMap::default());
+    let size: usize = lifter.code_sections().map(|id| lifter.text(id).marks.len()).sum();
+    let (mut allowance, mut unfollowed) = (SPARE_STEPS + STEPS_PER_BYTE * size, Vec::new());
     for id in lifter.code_sections() {
         let mentions = std::mem::take(&mut lifter.text_mut(id).mentions);
         let reader = Reader::new(lifter.object, id);
@@ -75,12 +84,19 @@ pub(super) fn all(lifter: &mut Lifter) -> Vec<Use> {
             uses: &mut uses,
             pending: Vec::new(),
             passed: HashMap::default(),
+            suspended: Vec::new(),
+            returned: Vec::new(),
+            blocks: None,
+            allowance: &mut allowance,
         };
         for at in mentions {
             tracer.start(at);
             tracer.follow(&mut seen);
+            unfollowed.extend(tracer.pending.drain(..).map(|holder| holder.address.section));
+            unfollowed.dedup();
         }
     }
+    lifter.found.rigid.extend(unfollowed.into_iter().map(|id| Rigid::whole(id, Reason::AddressArithmetic)));
     uses
 }
 
@@ -99,6 +115,19 @@ struct Tracer<'t, 'o> {
     pending: Vec<Holder>,
     /// Where each long run of instructions that leave a register alone ends, and how many they are.
     passed: HashMap<(u32, Register), (u32, usize)>,
+    /// Scratch registers behind calls that were followed. Each holds its address again if it is seen to last until a return.
+    suspended: Vec<Holder>,
+    /// The scratch registers that have lasted so.
+    returned: Vec<Register>,
+    /// The section's blocks that nothing falls into, once a jump through a register needs them.
+    blocks: Option<Vec<u32>>,
+    /// The steps that the object has left.
+    allowance: &'t mut usize,
+}
+
+/// Whether every calling convention lets a callee overwrite a register.
+fn is_scratch(register: Register) -> bool {
+    matches!(register, Register::RAX | Register::RCX | Register::RDX | Register::R8 | Register::R9)
 }
 
 fn operand_register(instruction: &Instruction, operand: u32) -> Option<Register> {
@@ -117,7 +146,12 @@ fn is_vector_bystander(instruction: &Instruction, register: Register) -> bool {
 }
 
 impl Tracer<'_, '_> {
+    fn spend(&mut self, steps: usize) {
+        *self.allowance = self.allowance.saturating_sub(steps);
+    }
+
     fn note(&mut self, step: &Step, address: Address, how: How) {
+        self.spend(STEPS_PER_USE);
         self.uses.push(Use { address, how, by: self.reader.section.at(step.at) });
     }
 
@@ -199,12 +233,18 @@ impl Tracer<'_, '_> {
         }
     }
 
-    /// `seen` is only lent for its memory.
+    /// Leaves holders pending only if the object has no steps left. `seen` is only lent for its memory.
     fn follow(&mut self, seen: &mut HashMap<(u32, Register), Address>) {
         seen.clear();
         seen.shrink_to(1 << 10);
+        self.suspended.clear();
+        self.returned.clear();
         let mut budget = STEP_LIMIT;
         while let Some(mut holder) = self.pending.pop() {
+            if *self.allowance == 0 {
+                self.pending.push(holder);
+                return self.pending.append(&mut self.suspended);
+            }
             budget -= self.pass_bystanders(&mut holder, budget - 1);
             let Some(step) = self.reader.read(holder.at) else { continue };
             match seen.entry((holder.at, holder.register)) {
@@ -227,7 +267,9 @@ impl Tracer<'_, '_> {
             if survives {
                 self.spread(&step, &holder);
             }
-            budget = budget.saturating_sub(1 + self.pending.len() - before);
+            let steps = 1 + self.pending.len() - before;
+            self.spend(steps);
+            budget = budget.saturating_sub(steps);
             if budget == 0 {
                 self.note(&step, holder.address, How::Escapes);
                 break;
@@ -258,6 +300,7 @@ impl Tracer<'_, '_> {
             length.inspect(|length| holder.at += length).is_some()
         };
         let count = (0..limit).take_while(pass).count();
+        self.spend(count);
         if (LONG_RUN..limit).contains(&count) {
             self.passed.insert(key, (holder.at, count));
         }
@@ -274,7 +317,8 @@ impl Tracer<'_, '_> {
             let has_frame = || !self.lifter.declared.frames.at(*target).is_empty();
             !is_call(&step.instruction) || target.section == section && !has_frame()
         };
-        if let Some(target) = self.reader.destination(step).filter(is_followed) {
+        let destination = self.reader.destination(step).filter(is_followed);
+        if let Some(target) = destination {
             if target.section != section {
                 self.uses.push(Use { address: holder.address, how: How::Escapes, by: section.at(step.at) });
             } else {
@@ -283,15 +327,28 @@ impl Tracer<'_, '_> {
         }
         if step.is_dispatch() && operand_register(&step.instruction, 0) != Some(holder.register) {
             // Any block that nothing falls into may be the target.
-            let blocks = text.region_around(step.at).filter(|&at| text.has(at, mark::AFTER_STOP));
-            blocks.for_each(&mut next);
+            let all = || (0..text.len()).filter(|&at| text.has(at, mark::AFTER_STOP)).collect();
+            let (blocks, region) = (self.blocks.get_or_insert_with(all), text.region_around(step.at));
+            let rank = |offset| blocks.partition_point(|&at| at < offset);
+            blocks[rank(region.start)..rank(region.end)].iter().copied().for_each(&mut next);
         }
-        if falls_through(&step.instruction) && !(is_call(&step.instruction) && text.regions.ends_at(step.end)) {
-            next(step.end);
+        let register = holder.register;
+        match step.instruction.flow_control() {
+            FlowControl::Return if is_scratch(register) && !self.returned.contains(&register) => {
+                self.returned.push(register);
+                self.pending.extend(self.suspended.extract_if(.., |other| other.register == register));
+            }
+            _ if !falls_through(&step.instruction) => {}
+            _ if !is_call(&step.instruction) => next(step.end),
+            _ if text.regions.ends_at(step.end) => {}
+            _ if !is_scratch(register) => next(step.end),
+            _ if destination.is_none() => {}
+            _ if self.returned.contains(&register) => next(step.end),
+            _ => self.suspended.push(Holder { at: step.end, ..*holder }),
         }
     }
 
-    /// Notes what an instruction does with a held address. True if the register still holds it afterwards.
+    /// Notes what an instruction does with a held address. False if it overwrites the register.
     fn transfer(&mut self, step: &Step, &Holder { register, address, .. }: &Holder) -> bool {
         let instruction = &step.instruction;
         let (mut reads, mut overwrites) = (false, false);
@@ -316,9 +373,7 @@ impl Tracer<'_, '_> {
         if is_result || is_call(instruction) && !reads {
             self.note(step, address, How::Escapes);
         }
-        let is_scratch =
-            matches!(register, Register::RAX | Register::RCX | Register::RDX | Register::R8 | Register::R9);
-        step.is_nop() || !(overwrites || is_call(instruction) && is_scratch)
+        step.is_nop() || !overwrites
     }
 
     /// The address that results from adding an operand's constant or relocation to `address`.

@@ -12,9 +12,8 @@ mod stub;
 use crate::Reason;
 use crate::error::Result;
 use crate::image::Overlay;
-use crate::layout::{self, Choice, RigidRanges};
 use crate::lift::mark;
-use crate::lift::{Function, Program};
+use crate::lift::{Choice, Function, Program, RigidRanges};
 use crate::loaded::Loaded;
 use crate::metadata::{self, Description};
 use crate::model::Role;
@@ -33,13 +32,11 @@ impl<'p> Patched<'p> {
         let rigid = RigidRanges::exact(&analysis.rigid);
         let mut choice = Choice::new(functions, |place, patch| {
             let is_proved = analysis.text(place.section).has(place.offset, mark::START);
-            // A delay within an epilog goes elsewhere.
-            let breaks_sequence = || patch.delay.is_none() && layout::breaks_sequence(program, place, patch);
             loaded
                 .obstacle
                 .or(rigid.holding(place))
                 .or((!is_proved).then_some(Reason::UnprovedCode))
-                .or(breaks_sequence().then_some(Reason::FixedSequence))
+                .or(program.breaks_sequence(place, patch).then_some(Reason::FixedSequence))
         });
         let mut planner = Planner::new(program, loaded, rigid);
         let mut debug = Description::default();

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 
 use super::stub::Code;
 use crate::image::Overlay;
-use crate::layout::{RigidRanges, dead_filler};
-use crate::lift::{FUNCTION_ALIGN, Program};
+use crate::lift::filler::dead_filler;
+use crate::lift::{FUNCTION_ALIGN, Program, RigidRanges};
 use crate::metadata::state::{self, State};
 use crate::model::{Place, Role};
 

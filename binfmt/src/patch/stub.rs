@@ -3,7 +3,7 @@
 use iced_x86::{ConditionCode, FlowControl, Instruction};
 
 use crate::bytes::write_uint;
-use crate::lift::decode::{NOP, moves_stack};
+use crate::lift::decode::{NOP, falls_through, is_direct_branch, moves_stack};
 
 pub(super) const NEAR_JUMP: u32 = 5;
 pub(super) const SHORT_JUMP: u32 = 2;
@@ -30,9 +30,22 @@ impl Original<'_> {
         self.instruction.flow_control() == FlowControl::Next && moves_stack(&self.instruction)
     }
 
+    pub fn falls_into(&self, address: u64) -> bool {
+        falls_through(&self.instruction) && self.instruction.next_ip() == address
+    }
+
+    pub fn jumps_to(&self, address: u64) -> bool {
+        is_direct_branch(&self.instruction) && self.instruction.near_branch_target() == address
+    }
+
     pub fn end(&self) -> u32 {
         self.at + self.bytes.len() as u32
     }
+}
+
+/// iced numbers the conditions as the opcodes do, from one.
+fn opcode_bits(condition: ConditionCode) -> u8 {
+    condition as u8 - 1
 }
 
 impl Code {
@@ -68,11 +81,15 @@ impl Code {
     }
 
     pub fn jump_if(self, condition: ConditionCode, target: u64) -> Self {
-        // iced numbers the conditions as the opcodes do, from one.
-        self.branch(&[0x0f, 0x80 + condition as u8 - 1], target)
+        self.branch(&[0x0f, 0x80 + opcode_bits(condition)], target)
     }
 
-    /// Adds instructions that reach from their new address what they reached from their old one.
+    pub fn jump_to_next_if(self, condition: ConditionCode) -> Self {
+        self.bytes(&[0x70 + opcode_bits(condition), 0])
+    }
+
+    /// Adds instructions that reach from their new address what they reached from their old one. None may be a direct
+    /// branch, but for a conditional jump.
     pub fn moved(self, originals: &[Original]) -> Self {
         originals.iter().fold(self, |mut code, Original { bytes, instruction, field, .. }| {
             if instruction.is_jcc_short_or_near() {

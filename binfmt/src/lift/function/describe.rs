@@ -72,7 +72,7 @@ impl<'p> Function<'p> {
     }
 
     /// Its bytes, up to the next entry. What is left of a function with a second entry goes to that one.
-    fn own_range(&self) -> Range<u32> {
+    pub(super) fn own_range(&self) -> Range<u32> {
         let (entry, extents) = (self.extent.entry, self.program.extents());
         let next = extents.get(extents.partition_point(|extent| extent.entry <= entry));
         let limit = next.filter(|next| next.entry.section == entry.section).map_or(u32::MAX, |next| next.entry.offset);

@@ -1,6 +1,7 @@
 //! The changes that passes ask for, and how a function keeps them.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
 
@@ -90,43 +91,99 @@ impl Edit {
             | Self::Delay { before: id, .. } => *id,
         }
     }
+
+    /// All the instructions that it names.
+    fn ids(&self) -> impl Iterator<Item = InstId> {
+        let others = match self {
+            Self::AvoidBoundary { last, .. } => std::slice::from_ref(last),
+            Self::Delay { from, .. } => from,
+            _ => &[],
+        };
+        [self.id()].into_iter().chain(others.iter().copied())
+    }
+
+    fn removes(&self) -> bool {
+        matches!(self, Self::Replace { .. } | Self::Delete { .. })
+    }
 }
 
 impl Function<'_> {
     /// Lays edits over the function. Their identifiers all refer to the function as it was before the call.
     pub fn apply(&mut self, mut edits: Vec<Edit>) -> Result<()> {
-        if let Some(stranger) = edits.iter().map(Edit::id).find(|&id| !self.has_instruction(id)) {
+        if let Some(stranger) = self.find_stranger(edits.iter().flat_map(Edit::ids)) {
             return Err(Error::InvalidEdit(format!("{stranger:?} is no instruction of this function")));
         }
-        // An identifier counts back from the end of its part, so it outlasts an insertion further ahead.
-        edits.sort_by_key(|edit| (edit.id(), matches!(edit, Edit::Replace { .. } | Edit::Delete { .. })));
+        // An identifier counts back from the end of its part, so it outlasts a change further ahead.
+        edits.sort_by_key(|edit| (edit.id(), edit.removes()));
+        if let Some(pair) = edits.windows(2).find(|pair| pair[0].removes() && pair[0].id() == pair[1].id()) {
+            return Err(Error::InvalidEdit(format!("{:?} is taken out twice", pair[0].id())));
+        }
+        // It does not outlast code that is appended to its own instruction: this is the last one, as given and as it is now.
+        let mut renamed = None;
         for edit in edits {
+            let given = edit.id();
+            let id = renamed.filter(|&(old, _)| old == given).map_or(given, |(_, new)| new);
             match edit {
-                Edit::Insert { before, bytes } => {
+                Edit::Insert { bytes, .. } => {
                     self.check_plain(&bytes)?;
-                    self.insert(before, bytes).delay = None;
+                    self.insert(id, bytes).delay = None;
                 }
-                Edit::Append { after, bytes } => self.append(after, bytes)?,
-                Edit::Replace { id, bytes } => {
+                Edit::Append { bytes, .. } => renamed = Some((given, self.append(id, bytes)?)),
+                Edit::Replace { bytes, .. } => {
                     self.check_plain(&bytes)?;
                     self.insert(id, bytes).delay = None;
                     self.delete(id)?;
                 }
-                Edit::Delete { id } => self.delete(id)?,
-                Edit::Align { id, boundary } => self.wish(id.place, Wish::Align(boundary))?,
-                Edit::AvoidBoundary { first, last, boundary } => self.avoid(first, last, boundary)?,
-                Edit::Delay { before, nops, from, nops_per_jump } => self.delay(before, nops, &from, nops_per_jump)?,
+                Edit::Delete { .. } => self.delete(id)?,
+                Edit::Align { boundary, .. } => self.wish(id.place, Wish::Align(boundary))?,
+                Edit::AvoidBoundary { last, boundary, .. } => self.avoid(given, last, boundary)?,
+                Edit::Delay { nops, from, nops_per_jump, .. } => self.delay(id, nops, &from, nops_per_jump)?,
             }
             self.cfg.take();
         }
         Ok(())
     }
 
-    fn has_instruction(&self, id: InstId) -> bool {
-        let object = self.program.object;
-        id.place.section.index() < object.sections.len()
-            && object.is_code(id.place.section)
-            && self.instruction(id).is_some()
+    /// One of some identifiers that names no instruction in the function's own bytes, nor one that those lead to.
+    fn find_stranger(&self, ids: impl Iterator<Item = InstId>) -> Option<InstId> {
+        let mut outside = BTreeSet::new();
+        for id in ids {
+            let is_own = id.place.section == self.extent.entry.section
+                && (self.range().contains(&id.place.offset) || self.own_range().contains(&id.place.offset));
+            if !is_own {
+                outside.insert(id);
+            } else if !self.starts_instruction(id) {
+                return Some(id);
+            }
+        }
+        if !outside.is_empty() {
+            self.strike_reached([self.entry()], &mut outside);
+        }
+        if !outside.is_empty() {
+            self.strike_reached(self.own_instructions().iter().map(|inst| inst.id), &mut outside);
+        }
+        outside.first().copied()
+    }
+
+    fn starts_instruction(&self, id: InstId) -> bool {
+        if id.ahead.0 == 0 {
+            return self.instruction(id).is_some();
+        }
+        let added = self.patches.get(&id.place).map_or(&[][..], |patch| patch.part(id.part));
+        let mut instructions = Decoder::new(self.bitness(), added, DecoderOptions::NONE).into_iter();
+        instructions.any(|instruction| instruction.ip() + u64::from(id.ahead.0) == added.len() as u64)
+    }
+
+    /// Takes out of `sought` what control reaches from `roots`. The nearest come first, as edits seldom lie far away.
+    fn strike_reached(&self, roots: impl IntoIterator<Item = InstId>, sought: &mut BTreeSet<InstId>) {
+        let mut pending = VecDeque::from_iter(roots);
+        let mut seen = BTreeSet::from_iter(pending.iter().copied());
+        while let Some(id) = pending.pop_front().filter(|_| !sought.is_empty()) {
+            let Some(inst) = self.instruction(id) else { continue };
+            sought.remove(&id);
+            let following = self.next(&inst).into_iter().chain(self.targets(&inst)).chain(self.landing_pad(&inst));
+            pending.extend(following.filter(|&id| seen.insert(id)));
+        }
     }
 
     fn check_plain(&self, bytes: &[u8]) -> Result<()> {
@@ -154,7 +211,8 @@ impl Function<'_> {
         Ok(inst.instruction.len())
     }
 
-    fn append(&mut self, after: InstId, bytes: Vec<u8>) -> Result<()> {
+    /// Tells the identifier that `after` has afterwards.
+    fn append(&mut self, after: InstId, bytes: Vec<u8>) -> Result<InstId> {
         self.check_plain(&bytes)?;
         // A return address and a change of the unwind rule would both come to lie behind the new code.
         let must_be_last = |inst: &Instruction| is_call(inst) || falls_through(inst) && moves_stack(inst);
@@ -165,12 +223,13 @@ impl Function<'_> {
         }
         if after.ahead.0 == 0 {
             self.patches.entry(after.place).or_default().after.splice(..0, bytes);
-            return Ok(());
+            return Ok(after);
         }
         // What is appended to an added instruction stands ahead of the next, at the same distance from the part's end.
         let ahead = Reverse(after.ahead.0 - self.length(after)? as u32);
-        self.insert(InstId { ahead, ..after }, bytes);
-        Ok(())
+        let renamed = InstId { ahead: Reverse(after.ahead.0 + bytes.len() as u32), ..after };
+        self.insert(InstId { ahead, ..after }, bytes).delay = None;
+        Ok(renamed)
     }
 
     fn delete(&mut self, id: InstId) -> Result<()> {
@@ -201,7 +260,7 @@ impl Function<'_> {
     }
 
     fn avoid(&mut self, first: InstId, last: InstId, boundary: u32) -> Result<()> {
-        if !self.has_instruction(last) || last < first || last.place.section != first.place.section {
+        if last < first || last.place.section != first.place.section {
             return Err(Error::InvalidEdit(format!("{last:?} does not follow {first:?}")));
         }
         // Added code has no place of its own that fill could go ahead of.

@@ -10,6 +10,7 @@ mod walk;
 
 use std::ops::Range;
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::extent::{self, Extent, FUNCTION_ALIGN, Regions};
@@ -19,7 +20,7 @@ use super::{Analysis, Declared};
 use crate::Reason;
 use crate::loaded::{ANNEX, Loaded};
 use crate::model::{Object, Place, Rigid, Role, SectionId, SymbolKind};
-use walk::{Found, How, Walker};
+use walk::{Found, How, Table, Walker};
 
 /// About how many bytes of code a thread takes at a time.
 const BATCH: u32 = 64 << 10;
@@ -35,6 +36,10 @@ struct Survey<'o> {
     mentioned: Vec<Place>,
     /// Functions that conditional jumps lead to.
     branched_to: Vec<Place>,
+    /// Those that have been read. Many functions may share one.
+    tables: HashSet<Table>,
+    /// Places between the regions from which on the bytes are no sound code.
+    dead_ends: HashSet<Place>,
     /// How many more instructions may be decoded on trial. It keeps the work linear in the size of the code.
     trial_budget: usize,
 }
@@ -51,6 +56,8 @@ pub(super) fn run(object: &Object, loaded: &Loaded, declared: &Declared) -> Anal
         sized,
         mentioned: Vec::new(),
         branched_to: Vec::new(),
+        tables: HashSet::default(),
+        dead_ends: HashSet::default(),
         trial_budget,
     };
     survey.mark_declared();
@@ -105,7 +112,8 @@ impl Survey<'_> {
         }
         declared.frames.iter().for_each(|frame| self.mark(frame.start(), mark::NAMED));
         let named = loaded.pointers.iter().map(|(_, target)| target).chain(&loaded.targets).chain(&loaded.anchored);
-        for place in named.filter_map(|&address| object.locate_code(address)) {
+        let patched: Vec<_> = self.analysis.patch_space.starts().collect();
+        for place in named.filter_map(|&address| object.locate_code(address)).chain(patched) {
             self.mark(place, mark::NAMED | mark::CALLABLE);
         }
     }
@@ -178,6 +186,7 @@ impl Survey<'_> {
                 }
             }
         }
+        found.tables.into_iter().for_each(|table| self.read_table(table));
         for place in found.stops {
             self.mark(place, mark::AFTER_STOP);
         }
@@ -186,6 +195,14 @@ impl Survey<'_> {
         }
         self.analysis.rigid.append(&mut found.rigid);
         self.analysis.labels.append(&mut found.blocks);
+    }
+
+    fn read_table(&mut self, table: Table) {
+        let (object, code) = (self.object, &self.loaded.code);
+        if self.tables.insert(table) {
+            let targets = table.targets(object.bytes_at(table.address)).take_while(|target| code.contains(target));
+            targets.filter_map(|target| object.locate_code(target)).for_each(|place| self.mark(place, mark::NAMED));
+        }
     }
 
     /// Control arrives at `place` from elsewhere.
@@ -198,7 +215,7 @@ impl Survey<'_> {
             let mut walker = Walker::new(self.object, place.section, 0, marks);
             match &region {
                 Some(region) => walker.walk_more(region.clone(), place.offset),
-                None => walker.walk_between(&self.sized[place.section.index()], place.offset),
+                None => walker.walk_between(&self.sized[place.section.index()], place.offset, &mut self.dead_ends),
             }
             found.absorb(walker.found);
         }

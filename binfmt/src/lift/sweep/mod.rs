@@ -238,10 +238,11 @@ pub(super) fn record(lifter: &mut Lifter, reader: &mut Reader, step: &Step) {
         } else {
             (fields.displacement_offset(), fields.displacement_size())
         };
-        let growth = if instruction.is_jmp_short() { 3 } else { 4 * u8::from(instruction.is_jcc_short()) };
+        let is_short = instruction.is_jmp_short() || instruction.is_jcc_short();
         // With an operand-size prefix the long form would have 16 bits on some processors.
         let has_size_prefix = object.section(id).data[step.at as usize..][..field].contains(&0x66);
-        let growth = if has_size_prefix || !step.relocs.is_empty() { 0 } else { growth };
+        let may_widen = is_short && !has_size_prefix && step.relocs.is_empty();
+        let growth = if may_widen { Link::growth_of(instruction.is_jcc_short()) } else { 0 };
         let link = Link {
             target,
             at: step.at,

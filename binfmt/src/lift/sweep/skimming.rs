@@ -38,7 +38,7 @@ pub(super) fn skim_on<const BITNESS: u32>(
                 if !mark::claim_unless(marks, skimmed.len, mark::ENTRY) {
                     break;
                 }
-                let growth = if size == 1 { 3 + u8::from(goes_on) } else { 0 };
+                let growth = if size == 1 { Link::growth_of(goes_on) } else { 0 };
                 let (len, field, size) = (skimmed.len as u8, field as u8, size as u8);
                 text.links.push(Link { target: target.into(), at, len, field, size, growth, beyond: None });
                 text.mark(target, mark::TARGET);

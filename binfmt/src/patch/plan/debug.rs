@@ -1,7 +1,7 @@
 //! What the planner asks of debug information, and what it takes from it.
 
 use super::{LEAD_LIMIT, Planner};
-use crate::layout::Patches;
+use crate::lift::Patches;
 use crate::metadata::Description;
 use crate::model::{Dwarf, Place, Role, SectionId, Side};
 use crate::sorted::Sorted;

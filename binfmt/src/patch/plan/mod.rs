@@ -8,11 +8,10 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind};
 use super::room::{Need, Room};
 use super::stub::{Code, NEAR_JUMP, Original, SHORT_JUMP};
 use crate::Reason;
-use crate::layout::RigidRanges;
 use crate::lift::decode::{INT3, is_direct_branch, is_landing_mark, is_nop};
 use crate::lift::mark;
 use crate::lift::text::Text;
-use crate::lift::{Patch, Program};
+use crate::lift::{Patch, Program, RigidRanges};
 use crate::loaded::Loaded;
 use crate::metadata::state::State;
 use crate::model::{Place, SectionId};
@@ -246,7 +245,10 @@ impl<'p> Planner<'p> {
     /// `endbr` marks its own address as a target.
     fn may_move(&self, original: &Original) -> bool {
         let instruction = &original.instruction;
-        !is_landing_mark(instruction) && self.loaded.anchored.binary_search(&instruction.ip()).is_err()
+        let is_patch_space = |place| self.program.is_patch_space(place);
+        !is_landing_mark(instruction)
+            && self.loaded.anchored.binary_search(&instruction.ip()).is_err()
+            && !self.program.object.locate_code(instruction.ip()).is_some_and(is_patch_space)
     }
 
     /// Whether an instruction might raise an exception that its function would catch.
@@ -301,7 +303,7 @@ impl<'p> Planner<'p> {
             .decode(way)
             .filter(|jump| jump.instruction.is_jcc_short_or_near() || jump.instruction.is_jmp_short_or_near())?;
         let target = object.address(site.id.at(site.tail[0].at));
-        let is_only_way = jump.instruction.near_branch_target() == target && jump.instruction.next_ip() != target;
+        let is_only_way = jump.jumps_to(target) && !jump.falls_into(target);
         (is_only_way && self.may_overwrite(way.section, &[jump])).then_some(())?;
         let (field, end) = (jump.field?, way.section.at(jump.end()));
         let stub = self.stub(site, 0)?;
@@ -349,7 +351,8 @@ impl<'p> Planner<'p> {
         let (object, id) = (self.program.object, way.section);
         let last = self.decode(way)?;
         let target = object.address(site.id.at(site.tail[0].at));
-        let falls_in = last.instruction.next_ip() == target;
+        let (falls_in, jumps_there) = (last.falls_into(target), last.jumps_to(target));
+        (falls_in || jumps_there).then_some(())?;
         let mut stub = self.stub(site, 0)?;
         let mut lead = vec![last];
         while lead.len() <= LEAD_LIMIT {
@@ -358,13 +361,16 @@ impl<'p> Planner<'p> {
                 first.instruction.flow_control() == FlowControl::Next || first.instruction.is_jcc_short_or_near();
             let is_jump = lead.len() == 1 && first.instruction.is_jmp_short_or_near();
             let state = self.room.state(start, start.offset..last.end()).filter(|state| stub.states.contains(state))?;
-            ((is_plain || is_jump) && self.may_move(&first) && !self.may_be_caught(id, &first)).then_some(())?;
+            let is_free = self.may_move(&first) && !self.program.is_bound(start);
+            ((is_plain || is_jump) && is_free && !self.may_be_caught(id, &first)).then_some(())?;
             if state != State::Unknown || first.moves_stack() {
                 stub.states = [state; 2];
             }
-            let kept = lead[..lead.len() - usize::from(!falls_in)].iter();
+            let kept = lead[..lead.len() - usize::from(jumps_there)].iter();
             stub.lead = kept.map(|&original| Code::default().moved(&[original])).collect();
-            if !falls_in && last.instruction.is_jcc_short_or_near() {
+            if jumps_there && falls_in {
+                stub.lead.push(Code::default().jump_to_next_if(last.instruction.condition_code()));
+            } else if jumps_there && last.instruction.is_jcc_short_or_near() {
                 let mut opposite = last.instruction;
                 opposite.negate_condition_code();
                 stub.lead.push(Code::default().jump_if(opposite.condition_code(), last.instruction.next_ip()));

@@ -6,6 +6,7 @@ mod switches;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 
 use crate::Reason;
@@ -14,9 +15,12 @@ use crate::lift::extent::Regions;
 use crate::lift::mark;
 use crate::model::{Object, Place, Rigid, SectionId};
 use crate::skim::{Kind, skim};
+pub(super) use switches::Table;
 
 /// How many of the latest callees a walk of regions remembers.
 const CALLEES: usize = 1024;
+/// Of a run of instructions that ends badly, one in so many bytes is remembered.
+const DEAD_END_SPACING: u32 = 64;
 
 /// What comes behind an instruction.
 #[derive(PartialEq)]
@@ -52,6 +56,7 @@ pub(super) struct Found {
     pub dispatches: Vec<Place>,
     /// Blocks within functions that only a jump through a table can reach.
     pub blocks: Vec<Place>,
+    pub tables: Vec<Table>,
     pub rigid: Vec<Rigid>,
 }
 
@@ -61,6 +66,7 @@ impl Found {
         self.stops.append(&mut other.stops);
         self.dispatches.append(&mut other.dispatches);
         self.blocks.append(&mut other.blocks);
+        self.tables.append(&mut other.tables);
         self.rigid.append(&mut other.rigid);
     }
 }
@@ -83,6 +89,7 @@ pub(super) struct Walker<'w> {
     operands: Vec<u64>,
     operands_in_code: BTreeSet<u64>,
     callees: Vec<u64>,
+    dead_ends: HashSet<Place>,
     pub found: Found,
 }
 
@@ -113,6 +120,7 @@ impl<'w> Walker<'w> {
             operands: Vec::new(),
             operands_in_code: BTreeSet::new(),
             callees: Vec::new(),
+            dead_ends: HashSet::default(),
             found: Found::default(),
         }
     }
@@ -150,23 +158,26 @@ impl<'w> Walker<'w> {
             }
             at = end;
         }
-        self.read_tables(dispatches);
+        self.note_tables(dispatches);
     }
 
     /// Walks from one more place in a region.
     pub fn walk_more(&mut self, region: Range<u32>, root: u32) {
         self.pending.push(root);
         self.drain(&region, true);
-        self.read_tables(0);
+        self.note_tables(0);
     }
 
-    /// Walks code that lies between the regions, where nothing but control itself says what is code.
-    pub fn walk_between(&mut self, regions: &Regions, root: u32) {
+    /// Walks code that lies between the regions, where nothing but control itself says what is code. `dead_ends` holds
+    /// places from which on the bytes are known to be unsound, and takes more.
+    pub fn walk_between(&mut self, regions: &Regions, root: u32, dead_ends: &mut HashSet<Place>) {
         let around = regions.around(root, self.data.len() as u32);
         let start = regions.holding(around.start).map_or(around.start, |before| before.end);
         self.pending.push(root);
+        std::mem::swap(&mut self.dead_ends, dead_ends);
         self.drain(&(start..around.end), false);
-        self.read_tables(0);
+        std::mem::swap(&mut self.dead_ends, dead_ends);
+        self.note_tables(0);
     }
 
     fn drain(&mut self, region: &Range<u32>, is_sized: bool) {
@@ -179,7 +190,17 @@ impl<'w> Walker<'w> {
     }
 
     /// Whether the instructions from `at` to the next call or stop decode, and fit those that are known.
-    fn is_sound(&mut self, mut at: u32, region: &Range<u32>) -> bool {
+    fn is_sound(&mut self, at: u32, region: &Range<u32>) -> bool {
+        let mut passed = Vec::new();
+        let is_sound = self.try_run(at, region, &mut passed);
+        if !is_sound {
+            self.dead_ends.extend(passed);
+        }
+        is_sound
+    }
+
+    /// Does the work of [`Self::is_sound`], and lists the places on its way that are worth remembering.
+    fn try_run(&mut self, mut at: u32, region: &Range<u32>, passed: &mut Vec<Place>) -> bool {
         let mut instruction = Instruction::default();
         while at < region.end && !self.has(at, mark::START) {
             let is_valid = self.decode(at, &mut instruction) && !is_improbable(&instruction);
@@ -190,6 +211,12 @@ impl<'w> Walker<'w> {
             }
             if !falls_through(&instruction) || may_not_return(&instruction) {
                 break;
+            }
+            if at / DEAD_END_SPACING != end / DEAD_END_SPACING {
+                if self.dead_ends.contains(&self.id.at(end)) && !self.has(end, mark::START) {
+                    return false;
+                }
+                passed.push(self.id.at(end));
             }
             at = end;
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::{Code, Instruction};
 
-use super::{How, Walker, is_improbable};
+use super::{Walker, is_improbable};
 use crate::bytes::{read_int, read_uint};
 use crate::lift::decode::{common_filler, falls_through, is_nop};
 use crate::lift::mark;
@@ -12,6 +12,28 @@ use crate::skim::{Kind, Skimmed, skim};
 
 /// The most entries that are read from what may be a jump table.
 const TABLE_LIMIT: usize = 1 << 12;
+
+/// What may be a jump table. It ends at the first entry that does not land in code.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(in crate::lift::survey) struct Table {
+    pub address: u64,
+    /// The most entries that it can have.
+    count: usize,
+    /// The size of each.
+    size: u8,
+    /// What they count from, unless they are addresses.
+    origin: Option<u64>,
+}
+
+impl Table {
+    /// `bytes` starts at its address.
+    pub fn targets(self, bytes: &[u8]) -> impl Iterator<Item = u64> {
+        bytes.chunks_exact(self.size.into()).take(self.count).map(move |entry| match self.origin {
+            Some(origin) => origin.wrapping_add_signed(read_int(entry)),
+            None => read_uint(entry),
+        })
+    }
+}
 
 impl Walker<'_> {
     /// Reads what control was not seen to reach in a region: the cases of a switch, and any tables. Only a block that
@@ -56,28 +78,30 @@ impl Walker<'_> {
         }
     }
 
-    /// If the code jumps through a register, reads each address that it uses as a table, in each way that compilers
-    /// write one, for as long as the entries land in code.
-    pub(super) fn read_tables(&mut self, earlier_dispatches: usize) {
+    /// If the code jumps through a register, tries each address that it uses as a table, in each way that compilers
+    /// write one, and notes those whose first entry lands in code.
+    pub(super) fn note_tables(&mut self, earlier_dispatches: usize) {
         let mut operands = std::mem::take(&mut self.operands);
         if self.found.dispatches.len() > earlier_dispatches {
             operands.sort_unstable();
             operands.dedup();
-            for (nth, &table) in operands.iter().enumerate() {
-                let bytes = self.object.bytes_at(table);
-                let room = operands.get(nth + 1).map_or(usize::MAX, |next| (next - table) as usize);
+            for (nth, &address) in operands.iter().enumerate() {
+                let bytes = self.object.bytes_at(address);
+                let room = operands.get(nth + 1).map_or(usize::MAX, |next| (next - address) as usize);
                 let bytes = &bytes[..bytes.len().min(room.max(8))];
-                let mut read = |size: usize, target: &dyn Fn(&[u8]) -> u64| {
-                    let targets = bytes.chunks_exact(size).take(TABLE_LIMIT).map(target);
-                    let targets = targets.take_while(|target| self.code.contains(target));
-                    self.found.references.extend(targets.map(|target| (target, How::Tabled)));
+                let mut try_form = |size: u8, origin: Option<u64>| {
+                    let count = (bytes.len() / usize::from(size)).min(TABLE_LIMIT);
+                    let table = Table { address, count, size, origin };
+                    if table.targets(bytes).next().is_some_and(|target| self.code.contains(&target)) {
+                        self.found.tables.push(table);
+                    }
                 };
-                read(4, &|entry| table.wrapping_add_signed(read_int(entry)));
+                try_form(4, Some(address));
                 if let Some(base) = self.origins[1] {
-                    read(4, &|entry| base.wrapping_add_signed(read_int(entry)));
+                    try_form(4, Some(base));
                 }
                 if self.origins[0].is_some() {
-                    read(self.object.pointer_size().into(), &read_uint);
+                    try_form(self.object.pointer_size(), None);
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! The bytes that new fill is made of. They follow the habit of the fill that is there.
 
+use super::decode::INT3;
+use super::text::Text;
 use crate::bytes::usizes;
-use crate::lift::decode::INT3;
-use crate::lift::text::Text;
 
 /// The NOPs that Intel's and AMD's manuals recommend, by length. None has the four prefixes that stall Atom's decoder.
 const LONG_NOPS: [&[u8]; 10] = [
@@ -36,7 +36,7 @@ pub(crate) fn dead_filler(old: u8, size: usize) -> Vec<u8> {
     out
 }
 
-pub(super) struct Filler {
+pub(crate) struct Filler {
     /// Functions are parted by traps.
     traps: bool,
     live_nops: &'static [&'static [u8]],

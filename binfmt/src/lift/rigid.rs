@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use super::Analysis;
+use super::text::Aligns;
 use crate::Reason;
-use crate::lift::Analysis;
-use crate::lift::text::Aligns;
 use crate::model::{Place, Rigid, SectionId};
 use crate::sorted::Sorted;
 
