@@ -10,9 +10,8 @@ mod place;
 mod wishes;
 
 use crate::Reason;
-pub(crate) use crate::lift::Patches;
 use crate::lift::mark;
-use crate::lift::{Analysis, Choice, Function, Program, RigidRanges, Wish};
+use crate::lift::{Analysis, Choice, Function, Patches, Program, RigidRanges, Wish};
 use crate::map::{ChangeKind, Map, Maps};
 use crate::model::{Object, Place, Rigid, SECTION_LIMIT, SectionId};
 use place::Placement;

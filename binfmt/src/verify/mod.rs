@@ -26,8 +26,7 @@ use rayon::prelude::*;
 
 use crate::dwo::Dwo;
 use crate::error::Result;
-use crate::layout::Patches;
-use crate::lift::Program;
+use crate::lift::{Patches, Program};
 use crate::model::{Object, SectionId};
 use correspondence::Correspondence;
 

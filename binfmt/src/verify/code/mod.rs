@@ -11,10 +11,9 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 use super::correspondence::{Branch, Correspondence, Segment, meets_trap};
 use super::{Pair, Verdict, require};
 use crate::bytes::usizes;
-use crate::layout::Patches;
-use crate::lift::Program;
 use crate::lift::decode::{common_filler, falls_through, is_direct_branch, is_nop};
 use crate::lift::text::{Looks, Opaque};
+use crate::lift::{Patches, Program};
 use crate::model::{Object, Role, Section, SectionId};
 
 /// Whether some of the input's bytes stand at `at` in the output, but for addends.

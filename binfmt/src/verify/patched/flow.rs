@@ -9,10 +9,9 @@ use foldhash::{HashMap, HashSet};
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 
 use super::Growth;
-use crate::layout::Patches;
-use crate::lift::Program;
 use crate::lift::decode::{falls_through, is_call, is_landing_mark, is_nop};
 use crate::lift::mark;
+use crate::lift::{Patches, Program};
 use crate::metadata::Frame;
 use crate::metadata::state::{self, State};
 use crate::model::{Object, Place, Role, SectionId};

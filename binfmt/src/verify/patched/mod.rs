@@ -13,8 +13,7 @@ use foldhash::HashMap;
 use super::facts::{self, Kind};
 use super::linked::{Addresses, Linked};
 use super::{Verdict, require};
-use crate::layout::Patches;
-use crate::lift::Program;
+use crate::lift::{Patches, Program};
 use crate::metadata::{self, Frame};
 use crate::model::{Dwarf, Object, Place, Role};
 
