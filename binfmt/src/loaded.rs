@@ -29,18 +29,28 @@ pub(crate) struct Loaded<'a> {
     pub pointers: Vec<(u64, u64)>,
     /// Other places in code to which the system may send control.
     pub targets: Vec<u64>,
-    /// The words in code that the loader rewrites. Sorted.
-    pub fixups: Vec<u64>,
+    /// The fields in code that the loader, the runtime or a later tool rewrites, with their sizes of up to eight. Sorted.
+    pub fixups: Vec<(u64, u8)>,
     /// By symbol: where the file holds its size, if it does.
     pub size_fields: Vec<Place>,
     /// Instructions that a table names, so that they have to stay where they are. Sorted.
     pub anchored: Vec<u64>,
+    /// The code that sections of unknown format point at. Within a function, that may come with a length.
+    pub claimed: Vec<u64>,
     /// Where an ELF program starts, with no return address.
     pub start: Option<u64>,
     /// Why nothing in it may change.
     pub obstacle: Option<Reason>,
     /// What follows the last section, a signature aside.
     pub trailer: &'a [u8],
+}
+
+impl Loaded<'_> {
+    pub fn has_fixup_in(&self, range: Range<u64>) -> bool {
+        let near = &self.fixups[self.fixups.partition_point(|&(field, _)| field.saturating_add(8) <= range.start)..];
+        let mut near = near.iter().take_while(|&&(field, _)| field < range.end);
+        near.any(|&(field, size)| field.saturating_add(size.into()) > range.start)
+    }
 }
 
 impl<'a> Object<'a> {
@@ -140,7 +150,7 @@ impl<'a> Object<'a> {
     /// Takes note of a word that the loader fills with `value`.
     pub(crate) fn note_pointer(&self, loaded: &mut Loaded, slot: u64, value: Option<u64>) {
         if self.locate_code(slot).is_some() {
-            loaded.fixups.push(slot);
+            loaded.fixups.push((slot, self.pointer_size()));
         }
         loaded.pointers.extend(value.filter(|&value| self.locate_code(value).is_some()).map(|value| (slot, value)));
     }

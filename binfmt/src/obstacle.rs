@@ -69,3 +69,11 @@ pub(crate) fn copied_code(object: &Object) -> Option<Rigid> {
     // The fill behind the last one is part of the blob.
     Some(Rigid::between(section, start, end.saturating_add(64), Reason::OwnTables))
 }
+
+/// LLVM's control-flow integrity makes a table of jumps of one size, and other objects compute with its address.
+pub(crate) fn indexed_code(object: &Object) -> impl Iterator<Item = Rigid> {
+    let symbols = if object.is_linked() { &[] } else { &object.symbols[..] };
+    let is_table = |name: &[u8]| name.ends_with(b"_global_addr") && memmem::find(name, b"__typeid_").is_some();
+    let tables = symbols.iter().filter(move |symbol| is_table(symbol.name)).filter_map(|symbol| symbol.section);
+    tables.map(|section| Rigid::whole(section, Reason::AddressArithmetic))
+}

@@ -48,6 +48,8 @@ impl Reports {
             std::mem::forget(parts);
             return Ok(());
         }
+        // The run may have made a `.dwo` file of a report's name.
+        self.check(std::iter::empty())?;
         let (mut remarks, mut objects, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         for (path, part) in parts {
             let Fate::Examined { records, .. } = part.fate else { continue };

@@ -362,6 +362,33 @@ fn verify_objects_to_damage_in_the_headers_of_an_image() {
 }
 
 #[test]
+#[ignore = "needs MinGW and Wine"]
+fn a_field_that_mingws_start_up_code_patches_stays() {
+    let scratch = Scratch::default();
+    scratch.write("data.c", "int answer = 42;");
+    scratch.write(
+        "main.c",
+        "extern int answer; int get(void) { return answer; } void set(int x) { answer = x; }
+         int main(void) { set(get() + 1); return get() != 43; }",
+    );
+    scratch.ok("x86_64-w64-mingw32-gcc -shared -Wl,--image-base=0x141000000,--disable-dynamicbase data.c -o data.dll
+                x86_64-w64-mingw32-gcc -Os -s -fno-inline -mcmodel=small -Wl,--disable-dynamicbase main.c data.dll -o in.exe
+                padfn in.exe -o out.exe; padfn verify in.exe out.exe; wine out.exe");
+}
+
+#[test]
+fn a_field_with_a_kept_relocation_stays() {
+    let scratch = Scratch::default();
+    scratch.write(
+        "in.c",
+        "int answer; __attribute__((noinline)) int get(void) { return answer; } int main(void) { return get(); }",
+    );
+    let get = |file: &str| scratch.ok(&format!("objdump -d --disassemble=get {file} | grep '<answer>'"));
+    scratch.ok("gcc -Os -fno-toplevel-reorder -Wl,-q in.c -o in; padfn in -o out; ./out");
+    assert_eq!(get("in"), get("out"));
+}
+
+#[test]
 fn an_unwind_table_that_cannot_be_copied_only_rules_out_the_added_segment() {
     let scratch = Scratch::default();
     scratch.ok(&format!("gcc -DCRAMPED -shared -nostartfiles {DETOURS} -o in"));

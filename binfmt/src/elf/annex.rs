@@ -63,7 +63,13 @@ pub(super) fn plan<Elf: FileHeader<Endian = LittleEndian>>(object: &Object) -> O
             || matches!(header.sh_type(LE), elf::SHT_NOTE | elf::SHT_HASH | elf::SHT_GNU_HASH | elf::SHT_DYNSYM)
             || section.name == b".interp"
     };
-    let is_mapped = loads().any(|load| load.file_range(LE).0 == 0 && load.file_range(LE).1 >= moved.end);
+    let first = loads().find(|load| load.file_range(LE).0 == 0).filter(|load| load.file_range(LE).1 >= moved.end)?;
+    let small = segments.iter().map(|segment| (segment.p_offset(LE).into(), segment.p_vaddr(LE).into()));
+    let sections = table.iter().filter(|section| section.sh_size(LE).into() > 0);
+    let mut places = small.chain(sections.map(|section| (section.sh_offset(LE).into(), section.sh_addr(LE).into())));
+    let is_mapped = places.all(|(offset, address): (u64, u64)| {
+        !moved.contains(&offset) || address.wrapping_sub(offset) == first.p_vaddr(LE).into()
+    });
     let headers = file.e_shoff(LE).into() as usize;
     let is_last = headers + table.len() * size_of::<Elf::SectionHeader>() == object.bytes.len();
     let kept = if is_last { headers } else { object.bytes.len() };

@@ -12,8 +12,13 @@ use crate::{Reason, obstacle};
 
 type Table<'a, Elf> = SectionTable<'a, Elf>;
 
-/// Tables that name instructions or measure code, for a runtime that acts on just those addresses.
-const FOREIGN_TABLES: [&[u8]; 5] = [b".sframe", b"xray_instr_map", b".llvm_stackmaps", b".llvm_faultmaps", b"sanmd_"];
+/// Tables that name instructions or measure code, for a reader that acts on just those addresses.
+const FOREIGN_TABLES: [&[u8]; 6] =
+    [b".sframe", b"xray_instr_map", b".llvm_stackmaps", b".llvm_faultmaps", b".llvm_bb_addr_map", b"sanmd_"];
+/// The starts of the names of loaded sections that the linker makes, or that lifting reads.
+const KNOWN_TABLES: [&[u8]; 5] = [b".got", b".interp", b".eh_frame", b"__patchable_function_entries", b"__mcount_loc"];
+/// A section is taken for a table of offsets to code if one of so many words is one. Other data has some by chance.
+const TABLE_DENSITY: usize = 16;
 
 /// Completes an object whose sections have been read.
 pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
@@ -25,6 +30,7 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
         return Err(unsupported!("it has no section headers, as after a packer such as UPX or after sstrip"));
     }
     let mut loaded = Loaded { has_absolute_addresses: header.e_type(LE) == elf::ET_EXEC, ..Loaded::default() };
+    let mut custom = Vec::new();
     let mut end = header.e_shoff(LE).into() + (table.len() * size_of::<Elf::SectionHeader>()) as u64;
     for ((id, section), header) in (0..).map(SectionId).zip(&mut object.sections).zip(table.iter()) {
         let (offset, size) = header.file_range(LE).filter(|_| !section.data.is_empty()).unwrap_or((0, 0));
@@ -33,6 +39,10 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
         let is_loaded = header.sh_flags(LE).contains(elf::SHF_ALLOC) && size > 0;
         let is_table = matches!(header.sh_type(LE), elf::SHT_SYMTAB | elf::SHT_DYNSYM | elf::SHT_DYNAMIC);
         section.address = header.sh_addr(LE).into();
+        let is_custom = is_loaded
+            && (section.role, header.sh_type(LE)) == (Role::Unknown, elf::SHT_PROGBITS)
+            && !KNOWN_TABLES.iter().any(|known| section.name.starts_with(known));
+        custom.extend(is_custom.then_some(id));
         section.role = match section.role {
             _ if is_table => Role::Index,
             Role::Code if !is_loaded => Role::Unknown,
@@ -61,12 +71,13 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
         object.guess_pointers(&mut loaded);
     }
     loaded.has_absolute_addresses |= !loaded.fixups.is_empty();
+    read_kept_relocations(table, object, &mut loaded)?;
     loaded.pointers.sort();
     loaded.fixups.sort_unstable();
+    custom.into_iter().for_each(|id| read_custom_table(object, id, &mut loaded));
     for header in table.iter().filter(|header| is_array_of_functions(header.sh_type(LE))) {
         let (start, size): (u64, u64) = (header.sh_addr(LE).into(), header.sh_size(LE).into());
-        let later = &loaded.pointers[loaded.pointers.partition_point(|&(slot, _)| slot < start)..];
-        loaded.entries.extend(later.iter().take_while(|(slot, _)| slot - start < size).map(|&(_, function)| function));
+        loaded.entries.extend(pointers_in(&loaded.pointers, start, size));
     }
     // A static probe is a NOP that a tracer overwrites. Its note holds its address, at any multiple of four.
     for notes in object.sections.iter().filter(|section| section.name == b".note.stapsdt") {
@@ -79,6 +90,46 @@ pub(super) fn load<'a, Elf: FileHeader<Endian = LittleEndian>>(
     }
     loaded.obstacle = obstacle::find(object, &loaded);
     object.loaded = Some(Box::new(loaded));
+    Ok(())
+}
+
+fn pointers_in(pointers: &[(u64, u64)], start: u64, size: u64) -> impl Iterator<Item = u64> {
+    let later = &pointers[pointers.partition_point(|&(slot, _)| slot < start)..];
+    later.iter().take_while(move |(slot, _)| slot - start < size).map(|&(_, value)| value)
+}
+
+/// A section that the program's source made up, as for static keys or restartable sequences. It names code by address, or by
+/// the distance from a word of four bytes.
+fn read_custom_table(object: &Object, id: SectionId, loaded: &mut Loaded) {
+    let section = object.section(id);
+    loaded.claimed.extend(pointers_in(&loaded.pointers, section.address, section.len().into()));
+    let words = section.data.as_chunks::<4>().0;
+    let target = |(nth, &word): (u64, &[u8; 4])| {
+        (section.address + 4 * nth).wrapping_add_signed(i32::from_le_bytes(word).into())
+    };
+    let targets = || (0..).zip(words).map(target).filter(|&address| object.locate_code(address).is_some());
+    if targets().count() * TABLE_DENSITY >= words.len() {
+        loaded.claimed.extend(targets());
+        loaded.anchored.extend(targets());
+    }
+}
+
+/// `--emit-relocs` keeps the relocations of code, for tools that rewrite it later.
+fn read_kept_relocations<Elf: FileHeader<Endian = LittleEndian>>(
+    table: &Table<Elf>,
+    object: &Object,
+    loaded: &mut Loaded,
+) -> Result<()> {
+    let is_code = |index: u32| object.sections.get(index as usize).is_some_and(|section| section.role == Role::Code);
+    for header in
+        table.iter().filter(|header| !header.sh_flags(LE).contains(elf::SHF_ALLOC) && is_code(header.sh_info(LE)))
+    {
+        if let Some((entries, _)) = header.rela(LE, object.bytes)? {
+            loaded.fixups.extend(entries.iter().map(|entry| (Crel::from_rela(entry, LE, false).r_offset, 4)));
+        } else if let Some((entries, _)) = header.rel(LE, object.bytes)? {
+            loaded.fixups.extend(entries.iter().map(|entry| (Crel::from_rel(entry, LE).r_offset, 4)));
+        }
+    }
     Ok(())
 }
 

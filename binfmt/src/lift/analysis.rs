@@ -10,8 +10,8 @@ use super::mark;
 use super::patch_space::PatchSpace;
 use super::text::{Looks, Opaque, Text, Texts};
 use super::{Declared, addresses, gaps, pointers, sweep, tables, trace};
-use crate::Reason;
 use crate::model::{Object, Place, RelocKind, Rigid, Role, SectionId};
+use crate::{Reason, obstacle};
 
 #[derive(Default)]
 pub(crate) struct Analysis {
@@ -27,6 +27,8 @@ pub(crate) struct Analysis {
     /// The instructions within functions that pointers name, and no known table holds. Sorted.
     pub labels: Vec<Place>,
     pub(super) patch_space: PatchSpace,
+    /// Whether the object's functions call for more stack.
+    pub(super) splits_stack: bool,
 }
 
 impl Analysis {
@@ -60,7 +62,13 @@ impl Analysis {
             texts: Texts::new(object),
             biases: vec![Vec::new(); object.sections.len()],
             functions: declared.functions.to_vec(),
-            rigid: object.rigid.iter().cloned().chain(crate::obstacle::copied_code(object)).collect(),
+            rigid: object
+                .rigid
+                .iter()
+                .cloned()
+                .chain(obstacle::copied_code(object))
+                .chain(obstacle::indexed_code(object))
+                .collect(),
             patch_space: PatchSpace::find(object),
             ..Self::default()
         }

@@ -29,6 +29,19 @@ impl Program<'_> {
         self.object.is_elf() && openers.contains(&elf::RelocationType(reloc.raw.into()))
     }
 
+    fn is_entry(&self, place: Place) -> bool {
+        self.analysis().text(place.section).has(place.offset, mark::ENTRY)
+    }
+
+    /// A hot patch takes two bytes at an entry, so a NOP of that size stands ahead of a first instruction of one.
+    fn widens_entry(&self, place: Place, nop: &Step) -> bool {
+        let mut reader = Reader::new(self.object, place.section);
+        let mut later = std::iter::successors(reader.read(nop.end), |step| reader.read(step.end));
+        self.is_entry(place)
+            && nop.end - nop.at > 1
+            && later.find(|step| !step.is_nop()).is_some_and(|step| step.end - step.at == 1)
+    }
+
     pub(crate) fn follows_call(&self, place: Place) -> bool {
         self.steps_before(place).next().is_some_and(|step| is_call(&step.instruction))
     }
@@ -58,9 +71,14 @@ impl Program<'_> {
             instruction.mnemonic() == Mnemonic::Sti || instruction.op0_register() == Register::SS
         });
         let mut since_call = earlier.take_while(|step| !is_call(&step.instruction));
+        // The linker looks for the check of a split stack right at the entry.
+        let checks_stack = self.analysis().splits_stack
+            && self.is_entry(place)
+            && matches!(step.instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Lea);
         // An indirect jump or a return from `setjmp` has to land on the mark itself.
         is_landing_mark(&step.instruction)
             || is_shadowed
+            || checks_stack
             || since_call.any(|step| step.relocs.iter().any(|reloc| self.opens_tls_sequence(reloc)))
             || self.is_patch_space(place)
     }
@@ -75,8 +93,7 @@ impl Program<'_> {
     pub(crate) fn may_fill_before(&self, place: Place) -> bool {
         let is_in_prolog =
             self.frame_holding(place).is_some_and(|frame| place < frame.start().plus(frame.prolog_size.into()));
-        let is_entry = self.analysis().text(place.section).has(place.offset, mark::ENTRY);
-        !(is_in_prolog || self.is_joined(place) || is_entry && self.is_hot_patchable())
+        !(is_in_prolog || self.is_joined(place) || self.is_entry(place) && self.is_hot_patchable())
     }
 
     /// The nearest place at or ahead of `place` where fill would push the instruction there on.
@@ -100,6 +117,7 @@ impl Program<'_> {
             self.object.is_win64() && self.follows_call(place)
                 || self.is_patch_space(place)
                 || self.is_patch_site(place)
+                || self.widens_entry(place, &step)
         } else {
             self.is_joined(place) || self.is_joined(next) || moves_stack(instruction)
         };

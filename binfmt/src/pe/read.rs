@@ -64,6 +64,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Input<'_>> {
     } else {
         object.guess_pointers(&mut loaded);
     }
+    read_pseudo_relocations(&object, image.image_base, &mut loaded);
     loaded.pointers.sort_unstable();
     loaded.fixups.sort_unstable();
     loaded.entries.push(image.image_base + u64::from(image.entry));
@@ -186,6 +187,26 @@ fn read_relocations(image: &PE, object: &Object, loaded: &mut Loaded) -> Result<
         }
     }
     Ok(())
+}
+
+/// MinGW's start-up code patches the fields that name data of a DLL. Their list has no directory. It opens with the words 0, 0
+/// and 1, and each row holds the place of an import, that of the field, and the field's bits.
+fn read_pseudo_relocations(object: &Object, base: u64, loaded: &mut Loaded) {
+    const OPENING: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0];
+    for (_, section) in object.sections_with(Role::Data) {
+        let mut rest = &section.data[..];
+        while let Some(at) = memchr::memmem::find(rest, &OPENING) {
+            rest = &rest[at + OPENING.len()..];
+            while let Some((row, later)) = rest.split_first_chunk::<12>()
+                && let bits @ (8 | 16 | 32 | 64) = read_uint(&row[8..])
+                && object.locate(base + read_uint(&row[..4])).is_some()
+            {
+                let field = base + read_uint(&row[4..8]);
+                loaded.fixups.extend(object.locate_code(field).map(|_| (field, bits as u8 / 8)));
+                rest = later;
+            }
+        }
+    }
 }
 
 /// Control-flow guard and SafeSEH list the places to which control may be sent.

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::walk::is_improbable;
 use super::{BATCH, Survey};
 use crate::bytes::usizes;
-use crate::lift::decode::{INT3, common_filler, filler_end, is_nop};
+use crate::lift::decode::{INT3, Reader, common_filler, filler_end, is_call, is_nop};
 use crate::lift::extent::{self, Extent, FUNCTION_ALIGN, Regions};
 use crate::lift::hidden::{self, Hidden};
 use crate::lift::mark;
@@ -19,6 +19,8 @@ use crate::skim::skim;
 
 /// What a hot patch needs ahead of a function, for a long jump.
 const PATCH_SPACE: u32 = 6;
+/// How an entry with such space starts, and how many traps GCC's `ms_hook_prologue` puts ahead of it.
+const HOOKS: [(&[u8], usize); 2] = [(&[0x8b, 0xff], 16), (&[0x48, 0x8d, 0xa4, 0x24, 0, 0, 0, 0], 32)];
 /// With fewer gaps between functions than this, all may be wide by chance.
 const PATCH_SAMPLE: usize = 16;
 
@@ -50,9 +52,7 @@ pub(super) fn classify(survey: &mut Survey) {
             }
         }
         text.fills.retain(|fill| !fill.live);
-        if !object.is_elf() {
-            keep_patch_space(&object.section(id).data, text);
-        }
+        keep_patch_space(&object.section(id).data, text, !object.is_elf());
     }
     survey.analysis.labels.sort_unstable();
     survey.analysis.labels.dedup();
@@ -150,7 +150,12 @@ fn dead_fill(survey: &Survey, id: SectionId, filler: Range<u32>) -> Option<Range
         let has_handler = survey.declared.frames_in(id, region).iter().any(|frame| frame.may_resume_anywhere());
         let may_be_case =
             object.section(id).data[filler.start as usize] == 0x90 && !text.dispatches_in(region).is_empty();
-        if has_handler || may_be_case {
+        // `__morestack` goes on behind the `ret` that follows its call.
+        let before =
+            text.previous(filler.start).and_then(|last| text.previous(last).filter(|_| last + 1 == filler.start));
+        let may_be_body =
+            before.and_then(|at| Reader::new(object, id).read(at)).is_some_and(|step| is_call(&step.instruction));
+        if has_handler || may_be_case || may_be_body {
             return None;
         }
     }
@@ -165,8 +170,8 @@ fn dead_fill(survey: &Survey, id: SectionId, filler: Range<u32>) -> Option<Range
         .then_some(filler.start..boundary)
 }
 
-/// Windows patches a running function through the bytes ahead of it, if the linker left them for that.
-fn keep_patch_space(data: &[u8], text: &mut Text) {
+/// Windows patches a running function through the bytes ahead of it, if the compiler or the linker left them for that.
+fn keep_patch_space(data: &[u8], text: &mut Text, is_windows: bool) {
     let space = |entry: u32| {
         data[..entry as usize]
             .iter()
@@ -177,14 +182,18 @@ fn keep_patch_space(data: &[u8], text: &mut Text) {
     };
     let entries =
         || text.regions.0.iter().map(|region| region.start).filter(|&start| start > 0 && text.has(start, mark::ENTRY));
-    let is_everywhere = entries().count() >= PATCH_SAMPLE
+    let is_everywhere = is_windows
+        && entries().count() >= PATCH_SAMPLE
         && entries().filter(|&entry| space(entry) < PATCH_SPACE - 1).count() * 10 < entries().count();
     let mut fills = std::mem::take(&mut text.fills);
     for fill in &mut fills {
         let next = (fill.range.end..).find(|&at| data.get(at as usize) != Some(&INT3)).unwrap_or(fill.range.end);
-        // `mov %edi, %edi` is what such a function starts with on i386.
-        if is_everywhere || data[next as usize..].starts_with(&[0x8b, 0xff]) {
-            fill.range.end = fill.range.end.min(next.saturating_sub(PATCH_SPACE)).max(fill.range.start);
+        let (ahead, entry) = data.split_at(next as usize);
+        let hook = HOOKS.iter().find(|(opening, _)| entry.starts_with(opening)).map(|&(_, traps)| traps);
+        if is_everywhere || hook.is_some() {
+            let kept =
+                hook.filter(|&traps| ahead.ends_with(&[INT3; 32][..traps])).map_or(PATCH_SPACE, |traps| traps as u32);
+            fill.range.end = fill.range.end.min(next.saturating_sub(kept)).max(fill.range.start);
         }
     }
     fills.retain(|fill| !fill.range.is_empty());

@@ -67,6 +67,7 @@ pub(super) fn run(object: &Object, loaded: &Loaded, declared: &Declared) -> Anal
     candidates::try_all(&mut survey);
     survey.demote_cold_parts();
     leftovers::classify(&mut survey);
+    survey.pin_claimed();
     survey.analysis
 }
 
@@ -115,6 +116,16 @@ impl Survey<'_> {
         let patched: Vec<_> = self.analysis.patch_space.starts().collect();
         for place in named.filter_map(|&address| object.locate_code(address)).chain(patched) {
             self.mark(place, mark::NAMED | mark::CALLABLE);
+        }
+    }
+
+    /// Leaves alone each function that a table of unknown format points into.
+    fn pin_claimed(&mut self) {
+        for place in self.loaded.claimed.iter().filter_map(|&address| self.object.locate_code(address)) {
+            let is_inner = self.has(place, mark::START | mark::TENTATIVE) && !self.has(place, mark::ENTRY);
+            if let Some(region) = self.text(place.section).regions.holding(place.offset).filter(|_| is_inner) {
+                self.pin(place.section, region.clone(), Reason::UnknownSection);
+            }
         }
     }
 

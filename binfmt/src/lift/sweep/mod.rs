@@ -11,7 +11,7 @@ use super::extent::Extent;
 use super::mark;
 use super::text::Link;
 use crate::Reason;
-use crate::model::{Place, RelocKind, Rigid, SectionId, SymbolKind};
+use crate::model::{Place, RelocKind, Rigid, Role, SectionId, SymbolKind};
 use skimming::skim_on;
 pub(super) use trial::{is_plausible, tentatively};
 
@@ -35,6 +35,29 @@ pub(super) fn from_declared(lifter: &mut Lifter) {
         }
         if frame.is_signal_frame {
             lifter.mark(frame.section.at(frame.range.start), mark::NAMED);
+        }
+    }
+    lifter.settle();
+    if lifter.object.symbols.iter().any(|symbol| symbol.name.starts_with(MORE_STACK)) {
+        lifter.found.splits_stack = true;
+        follow_far_calls_for_stack(lifter);
+    }
+}
+
+/// The large code model calls `__morestack` through a register or a slot, so any such call with a `ret` behind it may be one.
+fn follow_far_calls_for_stack(lifter: &mut Lifter) {
+    let object = lifter.object;
+    for (id, section) in object.sections_with(Role::Code) {
+        let mut reader = Reader::new(object, id);
+        for at in memchr::memchr_iter(RET, &section.data).map(|at| at as u32) {
+            let has_body = lifter.sized[id.index()].holding(at).is_some_and(|function| at + 1 < function.end);
+            let call = lifter.text(id).previous(at).filter(|_| has_body && lifter.has(id.at(at), mark::START));
+            if let Some(call) = call.and_then(|call| reader.read(call))
+                && call.instruction.flow_control() == FlowControl::IndirectCall
+            {
+                lifter.pin(id, call.at..at + 2, Reason::FixedSequence);
+                descend(lifter, id.at(at + 1));
+            }
         }
     }
     lifter.settle();

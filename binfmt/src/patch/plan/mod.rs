@@ -178,12 +178,7 @@ impl<'p> Planner<'p> {
             text.has(original.at, mark::TARGET | mark::NAMED | mark::ENTRY)
                 || self.rows.binary_search(&id.at(original.at)).is_ok()
         };
-        let fixups =
-            &self.loaded.fixups[self.loaded.fixups.partition_point(|&slot| slot + 8 <= object.address(start))..];
-        let is_fixed_up = fixups
-            .iter()
-            .take_while(|&&slot| slot < object.address(id.at(end)))
-            .any(|&slot| slot + u64::from(object.pointer_size()) > object.address(start));
+        let is_fixed_up = self.loaded.has_fixup_in(object.address(start)..object.address(id.at(end)));
         !(is_fixed_up || later().any(is_entered) || later().next().is_some() && self.program.is_exposed(start))
             && self.rigid.overlapping(id, &(start.offset..end)).is_none()
             && self.room.is_untouched(start, end)

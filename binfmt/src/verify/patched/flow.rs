@@ -145,11 +145,9 @@ impl Run<'_> {
             "{}: bytes differ that are neither known code nor dead fill",
             self.old.show(place)
         );
-        let (address, fixups) =
-            (self.old.address(place), self.old.loaded.as_ref().map_or(&[][..], |loaded| &loaded.fixups));
-        let last = fixups[..fixups.partition_point(|&slot| slot <= address)].last();
+        let address = self.old.address(place);
         require!(
-            last.is_none_or(|slot| address - slot >= self.old.pointer_size().into()),
+            self.old.loaded.iter().all(|loaded| !loaded.has_fixup_in(address..address + 1)),
             "{}: bytes differ that the loader relocates",
             self.old.show(place)
         );
@@ -286,7 +284,8 @@ impl Run<'_> {
             .filter(|&state| Some(state) == self.new_unwinding.state_at(new.next_ip() - 1));
         let is_at_entry_state = is_return && found == Some(State::Entry);
         let breaks_epilog = is_nop(new) && self.program.is_within_epilog(place);
-        let own = self.old_unwinding.state_at(start).filter(|_| is_home && new.is_jmp_short_or_near());
+        let was_jump = fill.is_none() && decode(self.old, start).is_jmp_short_or_near();
+        let own = self.old_unwinding.state_at(start).filter(|_| (is_home || was_jump) && new.is_jmp_short_or_near());
         require!(
             new.code() == Code::Int3
                 || is_at_entry_state

@@ -28,7 +28,7 @@ struct Headers<'h, Nt> {
 fn read<Nt: ImageNtHeaders>(bytes: &[u8]) -> object::Result<Headers<'_, Nt>> {
     let mut offset = pe::ImageDosHeader::parse(bytes)?.nt_headers_offset().into();
     let (nt, directories) = Nt::parse(bytes, &mut offset)?;
-    let signature = directories.get(pe::IMAGE_DIRECTORY_ENTRY_SECURITY);
+    let signature = directories.iter().nth(pe::IMAGE_DIRECTORY_ENTRY_SECURITY).filter(|entry| entry.size.get(LE) > 0);
     Ok(Headers { nt, signature, sections: nt.sections(bytes, offset)?.iter().as_slice() })
 }
 
