@@ -1,10 +1,10 @@
 // The large model calls `__morestack` through a register or a slot. The linker matches the check at each entry.
 // build: gcc -O0 -fsplit-stack -mcmodel=large
 // build: gcc -Os -fsplit-stack -mcmodel=large -fPIC
-// build: gcc -Os -fsplit-stack -fno-toplevel-reorder
+// build: gcc -Os -fsplit-stack
 // flags: --passes harden-sls,align-branches
 // never: call[a-z]* (nop )+ret
-// check: test $(objdump -d padded.o | grep -A1 ">:$" | grep -cE "nop|xchg") = 0
+// check: padfn plain.o -o aligned.o --passes align-branches; test $(objdump -d aligned.o | grep -A1 ">:$" | grep -cE "nop|xchg") = 0
 int total;
 void idle(void);
 
