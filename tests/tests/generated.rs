@@ -66,8 +66,10 @@ fn meaning(scratch: &Scratch, assembly: &Assembly, stem: &str) -> Meaning {
     let code: Vec<_> = listing.instructions().filter(|inst| !inst.is_nop()).collect();
     // Long fill for i386 starts with a jump over the rest.
     let is_fill = |nth: usize| {
-        let next = code.get(nth + 1).map(|next| format!("{:x}", next.address));
-        code[nth].mnemonic.starts_with("jmp") && Some(&code[nth].operands) == next.as_ref()
+        let (target, next) = (u64::from_str_radix(&code[nth].operands, 16).ok(), code.get(nth + 1));
+        let skips_only_nops =
+            target.zip(next).is_some_and(|(target, next)| code[nth].address < target && target <= next.address);
+        code[nth].mnemonic.starts_with("jmp") && skips_only_nops
     };
     let code: Vec<_> = (0..code.len()).filter(|&nth| !is_fill(nth)).map(|nth| code[nth]).collect();
     text.extend(code.iter().map(|inst| format!("{} {}\n", inst.mnemonic.trim_end_matches(['l', 'q']), inst.operands)));

@@ -10,6 +10,7 @@ const CSMITH: &str = "csmith --max-funcs 6 --max-block-depth 3 --max-expr-comple
 const PASSES: [&str; 5] = ["pad-short", "unpad", "align-branches", "align-functions", "harden-sls"];
 /// The status of a program that has used up its second of processor time: a shell's for `SIGXCPU`.
 const OUT_OF_TIME: i32 = 152;
+const SEGMENTATION_FAULT: i32 = 128 + 11;
 /// Under Wine a program watches its own time, since `ulimit` would also bind the server that other tests share.
 const WATCHDOG: &str = "#include <windows.h>
     static DWORD WINAPI watch(void *unused) {
@@ -56,6 +57,10 @@ fn compare(seed: u64, compiler: &str, runner: &str, totals: &mut BTreeMap<&str, 
     };
     if plain.status == Some(OUT_OF_TIME) {
         println!("seed {seed} is skipped: it runs for over a second");
+        return;
+    }
+    if plain.status == Some(SEGMENTATION_FAULT) {
+        println!("seed {seed} is skipped: it crashes as the compiler made it");
         return;
     }
     assert_eq!(plain.status, Some(0), "seed {seed}: {plain:?}");
