@@ -395,8 +395,16 @@ fn an_unwind_table_that_cannot_be_copied_only_rules_out_the_added_segment() {
     let mut input = scratch.read("in");
     let factor = input.windows(5).position(|bytes| bytes == b"\x01zR\0\x01").unwrap() + 4;
     input[factor] = 2;
-    scratch.write("in", input);
-    scratch.says("padfn in -o out; padfn verify in out", 0, "no-room");
+    scratch.write("odd", input);
+    scratch.says("padfn odd -o out; padfn verify odd out", 0, "no-room");
+
+    // An empty table, at an offset far past the file's end.
+    let mut input = scratch.read("in");
+    let index = object::File::parse(&*input).unwrap().section_by_name(".eh_frame").unwrap().index().0;
+    let header = u64::from_le_bytes(input[0x28..0x30].try_into().unwrap()) as usize + 64 * index;
+    input[header + 24..][..16].copy_from_slice(&(1_u128 << 50).to_le_bytes());
+    scratch.write("odd", input);
+    scratch.says("padfn odd -o out; padfn verify odd out", 0, "no-room");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::bytes::write_uint;
 use crate::error::{Result, unsupported};
 use crate::loaded::ANNEX;
 use crate::metadata::cfi;
-use crate::model::{Object, Role};
+use crate::model::{Object, Role, Section};
 
 const PAGE: u64 = 0x1000;
 const ALIGN: usize = 16;
@@ -58,7 +58,7 @@ pub(super) fn plan<Elf: FileHeader<Endian = LittleEndian>>(object: &Object) -> O
             moved.end = moved.end.max(piece.0.checked_add(piece.1).filter(|_| piece.0 >= start)?);
         }
     }
-    let may_move = |(header, section): (&Elf::SectionHeader, &crate::model::Section)| {
+    let may_move = |(header, section): (&Elf::SectionHeader, &Section)| {
         !header.file_range(LE).is_some_and(|range| overlaps(&moved, range))
             || matches!(header.sh_type(LE), elf::SHT_NOTE | elf::SHT_HASH | elf::SHT_GNU_HASH | elf::SHT_DYNSYM)
             || section.name == b".interp"
@@ -73,17 +73,19 @@ pub(super) fn plan<Elf: FileHeader<Endian = LittleEndian>>(object: &Object) -> O
     let headers = file.e_shoff(LE).into() as usize;
     let is_last = headers + table.len() * size_of::<Elf::SectionHeader>() == object.bytes.len();
     let kept = if is_last { headers } else { object.bytes.len() };
+    // Even an empty section has an offset, and the unwind table is copied from the file as it stands.
+    let is_kept = |(header, section): (&Elf::SectionHeader, &Section)| {
+        let (offset, size) = header.file_range(LE).unwrap_or((header.sh_offset(LE).into(), 0));
+        let is_stored = offset.saturating_add(size) <= kept as u64;
+        if section.role == Role::EhFrame { is_stored && size == section.len().into() } else { is_stored || size == 0 }
+    };
     let offset = kept.next_multiple_of(ALIGN);
     let top = loads().map(|load| load.p_vaddr(LE).into().saturating_add(load.p_memsz(LE).into())).max()?;
     let address = top.checked_next_multiple_of(PAGE)?.checked_add(offset as u64 % PAGE)?;
     let bottom = loads().map(|load| load.p_vaddr(LE).into()).min()?;
     let is_near = address - bottom < 1 << 30 && (Elf::is_type_64_sized() || address < 3 << 30);
-    (is_plain && is_mapped && is_near && table.iter().zip(&object.sections).all(may_move)).then_some(Plan {
-        address,
-        kept,
-        offset,
-        moved,
-    })
+    (is_plain && is_mapped && is_near && table.iter().zip(&object.sections).all(|pair| may_move(pair) && is_kept(pair)))
+        .then_some(Plan { address, kept, offset, moved })
 }
 
 /// Adds the segment to `out`, which is the input with its edits.
