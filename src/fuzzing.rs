@@ -2,12 +2,12 @@
 
 use std::ffi::OsString;
 
-use crate::audit::baseline::Baseline;
-use crate::compiler::Plan;
-use crate::opt_report::{Report, Style};
-use crate::response::{self, Quoting};
+use crate::cli::compiler::Plan;
+use crate::cli::response::{self, Quoting};
+use crate::reports::audit::baseline::Baseline;
+use crate::reports::opt_report::{Report, Style};
+use crate::reports::{mca, remarks};
 use crate::terminal::Palette;
-use crate::{mca, remarks};
 
 /// Reads remarks, and annotates source with them. What is read as YAML must be read again once it is written.
 pub fn remarks(bytes: &[u8]) {
@@ -18,14 +18,14 @@ pub fn remarks(bytes: &[u8]) {
     assert_eq!(count, records.len());
 
     let (is_compat, is_succinct) = (bytes.len().is_multiple_of(2), bytes.len().is_multiple_of(3));
-    let style = Style { is_compat, is_succinct, demangles: true, root: ".".into(), palette: Palette::PLAIN };
+    let style = Style { is_compat, is_succinct, demangles: true, root: ".".into(), context: None };
     let mut report = Report::new(style);
     for mut record in records {
         // The only file that a remark may name is the one that `fuzz/run` puts there.
         record.position.iter_mut().filter(|at| at.file.contains('/')).for_each(|at| at.file = "source.c".into());
         report.add(record);
     }
-    report.render();
+    report.text(&report.sources(), Palette::PLAIN);
 }
 
 /// Cuts assembly text into regions, with `code` in place of what an assembler makes.

@@ -37,47 +37,29 @@
 
 #![warn(missing_docs)]
 
-mod audit;
-mod catalogue;
 #[doc(hidden)]
 pub mod cli;
-mod compiler;
-mod counters;
-mod documents;
-mod dwo;
 mod error;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod html;
-mod identity;
 mod library;
-mod listing;
-mod location;
-mod mca;
-mod opt_report;
-mod output;
-mod progress;
-mod record;
-mod remarks;
-mod response;
-mod rewrite;
-mod streams;
-mod summary;
-mod survey;
+mod reports;
 mod terminal;
-mod verify;
 
 pub use error::Error;
 pub use iced_x86;
 pub use library::{Report, rewrite};
 pub use padfn_binfmt::{
     Archive, Block, BlockId, Cfg, Dominators, Edit, Encoded, Foreign, Function, Input, Inst, InstId, Live, Liveness,
-    Loop, Member, Object, Place, Program, Reason, SectionId,
+    Loop, Member, Moving, Object, Place, Program, Reason, SectionId,
 };
+pub use padfn_binfmt::{Assembler, Data, Operand, Snippet, Target};
 pub use padfn_binfmt::{Error as FormatError, References, Storage};
 pub use padfn_passes::{
     AlignFunctions, Argument, Filter, Findings, FunctionRemarks, Outcome, PadShort, Pass, PassOptions, PatternError,
-    Pipeline, Policy, Printout, Profile, ProfileError, Remark, RemarkKind, ShortReturn, Statistics, pass_named,
+    Pipeline, Policy, Printout, Profile, ProfileError, Remark, RemarkKind, ShortReturn, Shuffle, Statistics,
+    pass_named,
 };
+pub use padfn_passes::{HookEntry, ProgramPass, RedirectCalls};
 pub use padfn_sim as sim;

@@ -5,6 +5,7 @@ use crate::workshop::{Workshop, verdict};
 const ALLOWED: f64 = 12.0;
 const ROUNDS: usize = 5;
 const ASSEMBLE: &str = "as in.s -o in";
+const LINK: &str = "as in.s -o in.o; ld -shared in.o -o in";
 
 struct Shape {
     name: &'static str,
@@ -14,24 +15,57 @@ struct Shape {
     build: &'static str,
     /// A row of `--stats` that has to grow with the count, if the input is what it is meant to be.
     statistic: &'static str,
+    passes: &'static str,
 }
 
-const SHAPES: [Shape; 7] = [
-    Shape { name: "functions", count: 20_000, assembly: functions, build: ASSEMBLE, statistic: "functions changed" },
+const SHAPES: [Shape; 9] = [
+    Shape {
+        name: "functions, moved",
+        count: 20_000,
+        assembly: functions,
+        build: LINK,
+        statistic: "functions moved",
+        passes: "shuffle",
+    },
+    Shape {
+        name: "blocks, moved",
+        count: 50_000,
+        assembly: blocks,
+        build: LINK,
+        statistic: "bytes added",
+        passes: "shuffle",
+    },
+    Shape {
+        name: "functions",
+        count: 20_000,
+        assembly: functions,
+        build: ASSEMBLE,
+        statistic: "functions changed",
+        passes: "pad-short",
+    },
     Shape {
         name: "functions, linked",
         count: 20_000,
         assembly: functions,
-        build: "as in.s -o in.o; ld -shared in.o -o in",
+        build: LINK,
         statistic: "functions changed",
+        passes: "pad-short",
     },
-    Shape { name: "sections", count: 10_000, assembly: sections, build: ASSEMBLE, statistic: "functions changed" },
+    Shape {
+        name: "sections",
+        count: 10_000,
+        assembly: sections,
+        build: ASSEMBLE,
+        statistic: "functions changed",
+        passes: "pad-short",
+    },
     Shape {
         name: "relocations",
         count: 200_000,
         assembly: relocations,
         build: ASSEMBLE,
         statistic: "functions changed",
+        passes: "pad-short",
     },
     Shape {
         name: "members",
@@ -39,6 +73,7 @@ const SHAPES: [Shape; 7] = [
         assembly: |_| functions(4),
         build: "as in.s -o m.o; rm -f in; printf 'm.o\\n%.0s' $(seq $COUNT) >list; llvm-ar-22 qc in @list",
         statistic: "functions changed",
+        passes: "pad-short",
     },
     Shape {
         name: "blocks in one function",
@@ -46,8 +81,16 @@ const SHAPES: [Shape; 7] = [
         assembly: blocks,
         build: ASSEMBLE,
         statistic: "blocks padded",
+        passes: "pad-short",
     },
-    Shape { name: "chained widenings", count: 20_000, assembly: chain, build: ASSEMBLE, statistic: "branches widened" },
+    Shape {
+        name: "chained widenings",
+        count: 20_000,
+        assembly: chain,
+        build: ASSEMBLE,
+        statistic: "branches widened",
+        passes: "pad-short",
+    },
 ];
 
 pub fn run(workshop: &Workshop) -> bool {
@@ -55,15 +98,17 @@ pub fn run(workshop: &Workshop) -> bool {
     SHAPES.iter().filter(|shape| !measure(workshop, shape)).count() == 0
 }
 
-fn measure(workshop: &Workshop, &Shape { name, count, assembly, build, statistic }: &Shape) -> bool {
+fn measure(workshop: &Workshop, &Shape { name, count, assembly, build, statistic, passes }: &Shape) -> bool {
     for (file, count) in [("small", count), ("large", 10 * count)] {
         workshop.write("in.s", &assembly(count));
-        let row = workshop
-            .shell(&format!("COUNT={count}; {build}; mv in {file}; $PADFN {file} -o out --stats | grep '{statistic}'"));
+        let row = workshop.shell(&format!(
+            "COUNT={count}; {build}; mv in {file}; $PADFN {file} -o out --passes {passes} --stats | grep '{statistic}'"
+        ));
         let done: usize = row.split_whitespace().next().and_then(|number| number.parse().ok()).expect(&row);
         assert!(done >= count / 100, "{name}: {row}");
     }
-    let commands = ["padfn small -o out-small", "padfn large -o out-large"];
+    let commands = ["small", "large"].map(|file| format!("padfn {file} -o out-{file} --passes {passes}"));
+    let commands = commands.each_ref().map(String::as_str);
     let ([small, large], peaks) =
         (workshop.race(commands, ROUNDS), commands.map(|command| workshop.peak(command) as f64));
     let (time, memory) = (large / small, peaks[1] / peaks[0]);

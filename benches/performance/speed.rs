@@ -18,8 +18,8 @@ pub fn run(workshop: &Workshop) -> bool {
         ("debug object, llvm-objcopy", 1.0, "padfn gtest.o -o out", "llvm-objcopy-22 gtest.o out"),
         ("libcrypto.a, llvm-objcopy", 2.0, "padfn libcrypto.a -o out", "llvm-objcopy-22 libcrypto.a out"),
         ("libcrypto.a, one thread", 1.5, "padfn -j 2 libcrypto.a -o out", "padfn -j 1 libcrypto.a -o out"),
-        ("libcrypto.so, BOLT", 30.0, "padfn libcrypto.so -o out", "llvm-bolt-22 --allow-stripped libcrypto.so -o out"),
-        ("audit, objdump", 100.0, "padfn audit libcrypto.so", "objdump -d libcrypto.so"),
+        ("libcrypto.so, BOLT", 50.0, "padfn libcrypto.so -o out", "llvm-bolt-22 --allow-stripped libcrypto.so -o out"),
+        ("audit, objdump", 50.0, "padfn audit libcrypto.so", "objdump -d libcrypto.so"),
         (
             "many regions, llvm-mca",
             8.0,

@@ -20,6 +20,10 @@ impl Workshop {
         fs::write(self.0.path().join(name), text).expect(name);
     }
 
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
     pub fn size(&self, name: &str) -> u64 {
         self.0.path().join(name).metadata().expect(name).len()
     }

@@ -1,45 +1,32 @@
-//! x86 object files and archives: reading them, lifting their code to functions, and writing them again with edits, with
-//! every branch, relocation, symbol, unwind row and debug range kept true.
+//! The one door to the crates that read, lift and rewrite x86 code, and the driver that takes an object through them.
 //!
 //! [`Input::read`] parses a file, [`Program::lift`] finds an object's functions, [`Function::apply`] edits one, and
-//! [`Program::rewrite`] makes the new file. What cannot be proved safe is left alone, with a [`Reason`].
+//! [`rewrite`] makes the new file. What cannot be proved safe is left alone, with a [`Reason`].
 
 #![warn(missing_docs)]
-// DWARF spells its constants in mixed case, and gimli follows it.
-#![allow(non_upper_case_globals)]
 
-mod archive;
-mod bytes;
-mod coff;
-mod dwo;
-mod elf;
-mod error;
-mod image;
-mod input;
-mod layout;
-mod lift;
-mod loaded;
-mod map;
-mod metadata;
-mod model;
-mod obstacle;
-mod patch;
-mod pe;
-mod reason;
-mod retarget;
-mod rewrite;
-mod skim;
-mod sorted;
-pub mod source;
-mod verify;
+mod driver;
+mod naming;
 
-pub use archive::{Archive, Member};
-pub use dwo::{Dwo, Skeleton};
-pub use error::{Error, Result};
-pub use input::{Foreign, Input};
-pub use lift::{Block, BlockId, Cfg, Dominators, Edit, Encoded, Function, Inst, InstId, Live, Liveness, Loop, Program};
-pub use lift::{References, Storage, Unanalysed};
-pub use model::{Object, Place, SectionId};
-pub use reason::Reason;
-pub use rewrite::Rewritten;
-pub use verify::{Difference, verify};
+pub use driver::{Rewritten, UnmetAlignment, refusals, rewrite};
+pub use naming::FunctionNames;
+pub use padfn_format::archive::{Archive, Member};
+pub use padfn_format::foreign::Foreign;
+pub use padfn_format::input::Input;
+pub use padfn_format::model::Object;
+pub use padfn_format::move_map::MoveMap;
+pub use padfn_format::place::{Place, SectionId};
+pub use padfn_format::{Error, Reason, Result};
+#[doc(hidden)]
+pub use padfn_ir::flow;
+pub use padfn_ir::{Aim, Assembler, Chain, Data, Fixup, Form, Operand, Routine, Snippet, Target};
+pub use padfn_ir::{
+    Block, BlockId, Cfg, Dominators, Edit, Encoded, Function, Inst, InstId, Live, Liveness, Loop, Program,
+};
+pub use padfn_ir::{Meter, References, Skimmer, Storage, TargetSet, Trap, Unanalysed};
+pub use padfn_lift::pinning::external::{self, ExternalUses, Linkage, Name};
+pub use padfn_lift::skim::Kind as SkimKind;
+pub use padfn_metadata::dwo::{self, Dwo, Skeleton};
+pub use padfn_rewrite::moving::{Moving, supports as can_move};
+pub use padfn_symbolize as source;
+pub use padfn_verify::{Difference, verify, verify_edits};

@@ -4,7 +4,7 @@
 //! cache that crosses such a boundary or ends on one. That goes for calls, returns and fused pairs too.
 
 use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, OpKind};
-use padfn_binfmt::{Edit, Function};
+use padfn_binfmt::{Edit, Function, InstId, Reason};
 
 use crate::pass::{Outcome, Pass};
 use crate::remark::{Remark, RemarkKind};
@@ -41,9 +41,10 @@ impl Pass for AlignBranches {
     }
 
     fn run(&self, function: &Function) -> Outcome {
-        let (listing, mut outcome) = (function.own_instructions(), Outcome::of_whole(function));
-        for (nth, last) in listing.iter().enumerate() {
+        let (mut outcome, mut meter, mut latest) = (Outcome::of_whole(function), function.edit_meter(), None);
+        for last in function.each_instruction_with_cold_parts() {
             use FlowControl::*;
+            let previous = latest.replace(last);
             let is_branch = match last.decoded().flow_control() {
                 ConditionalBranch | UnconditionalBranch | IndirectBranch | IndirectCall | Return => true,
                 Call => last.decoded().is_call_near(),
@@ -52,7 +53,15 @@ impl Pass for AlignBranches {
             if !is_branch {
                 continue;
             }
-            let first = listing[..nth].last().filter(|first| fuse(first.decoded(), last.decoded())).unwrap_or(last);
+            if !meter.take(1) {
+                break;
+            }
+            // Fill cannot go into the code that another pass adds, until that is part of the input.
+            if last.id() != InstId::original(last.id().place()) {
+                outcome.shortfall.get_or_insert(Reason::FixedSequence);
+                continue;
+            }
+            let first = previous.filter(|first| fuse(first.decoded(), last.decoded())).unwrap_or(last);
             // Any branch may come to lie on a boundary once code has moved, so each gets the request.
             outcome.edits.push(Edit::AvoidBoundary { first: first.id(), last: last.id(), boundary: BOUNDARY });
             let (start, end) =

@@ -2,11 +2,13 @@
 //!
 //! Some processors go on speculatively past such an instruction, into whatever follows it. An `int3` stops them.
 
-use iced_x86::{Code, FlowControl};
-use padfn_binfmt::{Edit, Function, Reason};
+use iced_x86::FlowControl;
+use padfn_binfmt::{Edit, Function, Inst, Reason, Trap};
 
 use crate::pass::{Outcome, Pass};
 use crate::remark::{Remark, RemarkKind};
+
+const INT3: u8 = 0xcc;
 
 pub(crate) struct HardenSls;
 
@@ -20,18 +22,23 @@ impl Pass for HardenSls {
     }
 
     fn run(&self, function: &Function) -> Outcome {
-        let (listing, mut outcome) = (function.own_instructions(), Outcome::of_whole(function));
-        for (nth, inst) in listing.iter().enumerate() {
-            // A trap that is mere fill may go when code moves.
-            let has_trap = listing
-                .get(nth + 1)
-                .is_some_and(|next| next.decoded().code() == Code::Int3 && function.is_proved(next.id()));
-            if has_trap || !matches!(inst.decoded().flow_control(), FlowControl::Return | FlowControl::IndirectBranch) {
-                continue;
+        let (mut outcome, mut meter) = (Outcome::of_whole(function), function.edit_meter());
+        let needs_trap =
+            |inst: &Inst| matches!(inst.decoded().flow_control(), FlowControl::Return | FlowControl::IndirectBranch);
+        for inst in function.each_instruction_with_cold_parts().filter(needs_trap).take_while(|_| meter.take(1)) {
+            let append = || Edit::Append { after: inst.id(), bytes: vec![INT3] };
+            match function.trap_behind(&inst) {
+                Trap::Present => continue,
+                // Nothing is amiss, but another pass's edit must not take the trap away.
+                Trap::Unclaimed => {
+                    outcome.edits.extend(function.is_proved(inst.id()).then(append));
+                    continue;
+                }
+                Trap::Missing => {}
             }
             let place = inst.id().place();
             outcome.remarks.push(if function.is_proved(inst.id()) {
-                outcome.edits.push(Edit::Append { after: inst.id(), bytes: vec![0xcc] });
+                outcome.edits.push(append());
                 Remark::new(RemarkKind::Passed, "Trap", place).text("takes an int3 behind it").count("traps", 1)
             } else {
                 outcome.shortfall.get_or_insert(Reason::UnprovedCode);

@@ -13,6 +13,16 @@ pub trait Pass: Send + Sync {
     fn run(&self, function: &Function) -> Outcome;
 }
 
+/// A pass that has to see a whole object or linked file before it edits any function, as one does that orders the functions or
+/// numbers their blocks.
+pub trait ProgramPass: Send + Sync {
+    /// Its name on the command line and in remarks.
+    fn name(&self) -> &'static str;
+
+    /// Looks at all the functions, with the edits of earlier passes in them, and gives the pass that then runs on each.
+    fn plan(&self, functions: &[Function]) -> Box<dyn Pass>;
+}
+
 /// What a pass wants done to one function, and what it has to say.
 #[derive(Debug, Default)]
 #[non_exhaustive]

@@ -60,8 +60,7 @@ pub struct Remark {
 impl Remark {
     /// A remark with an empty message.
     pub fn new(kind: RemarkKind, name: &'static str, place: Place) -> Self {
-        // Room for the usual remark and no more: a large file has many, and they are kept to the end.
-        Self { pass: "", stage: 0, kind, name, place, arguments: Vec::with_capacity(5), counts: Vec::with_capacity(2) }
+        Self { pass: "", stage: 0, kind, name, place, arguments: Vec::new(), counts: Vec::new() }
     }
 
     /// A remark on an edit, with a message of plain words.
@@ -71,21 +70,31 @@ impl Remark {
 
     /// Adds words to the message.
     #[must_use]
-    pub fn text(mut self, text: impl Into<Cow<'static, str>>) -> Self {
-        self.arguments.push(Argument::Text(text.into()));
-        self
+    pub fn text(self, text: impl Into<Cow<'static, str>>) -> Self {
+        self.with(Argument::Text(text.into()))
     }
 
     /// Adds a value to the message.
     #[must_use]
-    pub fn value(mut self, key: &'static str, value: impl Display) -> Self {
-        self.arguments.push(Argument::Value(key, value.to_string()));
+    pub fn value(self, key: &'static str, value: impl Display) -> Self {
+        self.with(Argument::Value(key, value.to_string()))
+    }
+
+    fn with(mut self, argument: Argument) -> Self {
+        // A large file has many remarks, which are kept to the end. Most have one piece, or five.
+        match self.arguments.len() {
+            0 => self.arguments.reserve_exact(1),
+            1 => self.arguments.reserve_exact(4),
+            _ => {}
+        }
+        self.arguments.push(argument);
         self
     }
 
     /// Adds to a statistic, unless the remark ends as `Missed`.
     #[must_use]
     pub fn count(mut self, name: &'static str, amount: u64) -> Self {
+        self.counts.reserve_exact(1);
         self.counts.push((name, amount));
         self
     }

@@ -15,6 +15,8 @@ pub struct Statistics {
     pub functions: u64,
     /// Functions whose edits were made.
     pub functions_changed: u64,
+    /// In linked files: those of them that have moved to a new segment.
+    pub functions_moved: u64,
     /// Short jumps that became long.
     pub branches_widened: u64,
     /// In linked files: jumps that lead to stubs.
@@ -51,6 +53,7 @@ impl AddAssign<&Self> for Statistics {
     fn add_assign(&mut self, other: &Self) {
         self.functions += other.functions;
         self.functions_changed += other.functions_changed;
+        self.functions_moved += other.functions_moved;
         self.branches_widened += other.branches_widened;
         self.detours += other.detours;
         self.code_bytes += other.code_bytes;

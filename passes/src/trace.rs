@@ -63,11 +63,11 @@ impl<'t> Trace<'t> {
         }
     }
 
-    pub fn finish(self, passes: &[Box<dyn Pass>]) -> (Vec<Printout>, Vec<(&'static str, Duration)>) {
+    pub fn finish(self, names: impl Iterator<Item = &'static str>) -> (Vec<Printout>, Vec<(&'static str, Duration)>) {
         let mut printouts = self.printouts.into_inner().expect("no thread panics while it holds the lock");
         printouts.sort_by_key(|&(order, _)| order);
         let times = self.nanoseconds.into_iter().map(|time| Duration::from_nanos(time.into_inner()));
-        let times = passes.iter().map(|pass| pass.name()).zip(times).collect();
+        let times = names.zip(times).collect();
         (printouts.into_iter().map(|(_, printout)| printout).collect(), times)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::model::{MAX_FIGURE, Machine};
 use crate::pipeline::ports::Ports;
-use crate::pipeline::simulate;
+use crate::pipeline::{simulate, steady_cycles};
 use crate::program::Program;
 use crate::view::dispatch::DispatchStats;
 use crate::view::pressure::{self, PressureWatch};
@@ -10,7 +10,9 @@ use crate::view::registers::RegisterStats;
 use crate::view::retire::RetireStats;
 use crate::view::scheduler::SchedulerStats;
 use crate::view::{self, BottleneckWatch, Page, TimelineWatch};
-use crate::{Bottlenecks, Error, InstructionInfo, Model, Options, Statement, Summary, Tables, Timeline, View};
+use crate::{
+    Bottlenecks, Comparison, Error, InstructionInfo, Model, Options, Statement, Summary, Tables, Timeline, View,
+};
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
 
@@ -28,6 +30,8 @@ pub struct Analysis {
     pub timeline: Option<Timeline>,
     /// What limits the block. On an in-order processor, it has no critical sequence.
     pub bottlenecks: Option<Bottlenecks>,
+    /// For the caller to fill in. It is reported with the summary.
+    pub comparison: Option<Comparison>,
     machine: Arc<Machine>,
     options: Options,
     total_pressure: Vec<f64>,
@@ -37,13 +41,15 @@ pub struct Analysis {
     registers: Option<RegisterStats>,
 }
 
-/// Runs a block of instructions over and over on a model. Branches are not followed.
-pub fn analyse(model: &Model, block: &[Statement], options: &Options) -> Result<Analysis, Error> {
+fn lower(model: &Model, block: &[Statement], options: &Options) -> Result<Program, Error> {
     if block.is_empty() || options.iterations == 0 {
         return Err(Error::Empty);
     }
     if options.call_latency.is_some_and(|latency| latency > MAX_FIGURE) {
         return Err(Error::Limit(format!("a call may take at most {MAX_FIGURE} cycles")));
+    }
+    if block.iter().any(|statement| statement.latency.is_some_and(|latency| latency > MAX_FIGURE)) {
+        return Err(Error::Limit(format!("an instruction may take at most {MAX_FIGURE} cycles")));
     }
     let (machine, program) = (&model.machine, Program::new(model, block, options)?);
     let idle = Ports::new(&machine.layout, &program.demands);
@@ -53,6 +59,18 @@ pub fn analyse(model: &Model, block: &[Statement], options: &Options) -> Result<
             op.instruction
         )));
     }
+    Ok(program)
+}
+
+/// The cycles that an iteration of a block takes once the pipeline is full, however many iterations the options ask for.
+pub fn cycles_per_iteration(model: &Model, block: &[Statement], options: &Options) -> Result<f64, Error> {
+    let options = Options { iterations: Options::default().iterations, ..options.clone() };
+    steady_cycles(&model.machine, &lower(model, block, &options)?, &options)
+}
+
+/// Runs a block of instructions over and over on a model. Branches are not followed.
+pub fn analyse(model: &Model, block: &[Statement], options: &Options) -> Result<Analysis, Error> {
+    let (machine, program) = (&model.machine, lower(model, block, options)?);
     let instructions = block.iter().zip(&program.facts);
     let instructions = instructions.map(|(statement, facts)| InstructionInfo::new(machine, statement, facts, options));
     let mut analysis = Analysis {
@@ -61,6 +79,7 @@ pub fn analyse(model: &Model, block: &[Statement], options: &Options) -> Result<
         pressure: None,
         timeline: None,
         bottlenecks: None,
+        comparison: None,
         machine: machine.clone(),
         options: options.clone(),
         total_pressure: Vec::new(),
@@ -108,6 +127,9 @@ impl Analysis {
             ) = all;
             self.timeline = timeline.map(TimelineWatch::finish).transpose()?;
             self.bottlenecks = bottlenecks.map(|watch| watch.finish(machine, options));
+            if let Some(bottlenecks) = self.bottlenecks.as_mut().filter(|_| machine.mechanisms.splits()) {
+                bottlenecks.find_limits(machine, program, options)?;
+            }
         } else {
             // The pipeline is compiled anew for this list, with no trace of the other views.
             let mut usual = (pressure, ());
@@ -125,6 +147,7 @@ impl Analysis {
         let mut whole = Page::default();
         let page = &mut whole;
         self.summary.iter().filter(|_| options.shows(View::Summary)).for_each(|summary| summary.print(page));
+        self.comparison.iter().for_each(|comparison| _ = page.text("\n").text(&comparison.text()));
         self.bottlenecks.iter().for_each(|bottlenecks| bottlenecks.print(page, instructions));
         if options.shows(View::InstructionInfo) {
             if options.tables == Some(Tables::Full) {
@@ -145,10 +168,12 @@ impl Analysis {
     pub fn json(&self, name: &str) -> String {
         let options = &self.options;
         let list = || self.instructions.iter().enumerate().map(|(at, info)| info.json(at)).collect::<Value>();
+        let mut summary = self.summary.as_ref().filter(|_| options.shows(View::Summary)).map(Summary::json);
+        self.comparison.iter().for_each(|comparison| comparison.add_to(summary.get_or_insert_default()));
         let views = [
             ("Name", Some(name.into())),
             ("Instructions", Some(self.instructions.iter().map(|info| &info.text[..]).collect())),
-            ("SummaryView", self.summary.as_ref().filter(|_| options.shows(View::Summary)).map(Summary::json)),
+            ("SummaryView", summary),
             ("BottleneckAnalysis", self.bottlenecks.as_ref().map(Bottlenecks::json)),
             ("InstructionInfoView", options.shows(View::InstructionInfo).then(|| json!({"InstructionList": list()}))),
             ("DispatchStatistics", self.dispatch.as_ref().map(DispatchStats::json)),

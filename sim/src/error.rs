@@ -24,6 +24,9 @@ pub enum Error {
     /// The block has no instructions, or the options ask for no iterations.
     #[error("there is nothing to simulate")]
     Empty,
+    /// A processor cannot be calibrated.
+    #[error("{0}")]
+    Calibration(String),
     /// The options ask for more than a stated limit.
     #[error("{0}")]
     Limit(String),

@@ -13,8 +13,10 @@
 #![warn(missing_docs)]
 
 mod analysis;
+mod calibrate;
 mod error;
 mod form;
+mod measure;
 mod model;
 mod options;
 mod pipeline;
@@ -22,9 +24,13 @@ mod program;
 mod statement;
 mod view;
 
-pub use analysis::{Analysis, analyse};
+pub use analysis::{Analysis, analyse, cycles_per_iteration};
+pub use calibrate::{Stopwatch, calibrate};
 pub use error::Error;
+pub use measure::{Bench, Measurement, Unmeasured};
 pub use model::{Fidelity, Model};
 pub use options::{Options, Syntax, Tables, View};
 pub use statement::{Spelling, Statement};
-pub use view::{Bottlenecks, Dependency, InstructionInfo, Summary, Timeline, TimelineRow};
+pub use view::{
+    Bottlenecks, Comparison, Dependency, InstructionInfo, Limit, LimitKind, Summary, Timeline, TimelineRow,
+};

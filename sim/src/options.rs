@@ -62,6 +62,8 @@ pub struct Options {
     pub decoder_throughput: u32,
     /// The cycles that a call takes, if not the model's.
     pub call_latency: Option<u32>,
+    /// Fences are barriers, and under LLVM's rules `push` and `pop` do not wait for each other. `-disable-cb` turns it off.
+    pub custom_behaviour: bool,
     /// Skip whole periods once the pipeline repeats itself. No result depends on it.
     pub skip_ahead: bool,
     /// Print tables, and simulate nothing.
@@ -90,6 +92,7 @@ impl Default for Options {
             micro_op_queue: 0,
             decoder_throughput: 0,
             call_latency: None,
+            custom_behaviour: true,
             skip_ahead: true,
             tables: None,
             views: vec![View::Summary, View::InstructionInfo, View::ResourcePressure],

@@ -146,7 +146,7 @@ fn a_wrong_model_is_refused_at_its_line() {
         let error = Model::parse(&format!("padfn-model 1\nbase haswell\n{line}\n")).unwrap_err();
         assert!(matches!(&error, Error::Model { line: 3, cause } if cause.contains(words)), "{line}: {error}");
     }
-    assert!(Model::parse("padfn-model 2\n").unwrap_err().to_string().contains("version 1"));
+    assert!(Model::parse("padfn-model 3\n").unwrap_err().to_string().contains("version 1 and 2"));
     for early in ["name mine", "reorder-buffer 8", "timing uops=1", "registers Mine size=8"] {
         let error = Model::parse(&format!("padfn-model 1\n{early}\nbase haswell\n")).unwrap_err();
         assert!(matches!(error, Error::Model { line: 3, .. }), "{early}: {error}");

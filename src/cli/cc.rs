@@ -11,12 +11,15 @@ use super::Status;
 use super::options::{Passes, Selection};
 use super::rewrite::rewrite_file;
 use super::threads::Threads;
-use crate::compiler::{Expected, Plan};
+use crate::cli::compiler::{Expected, Plan, lto};
 use crate::error::Result;
-use crate::files::Binary;
-use crate::record::Wanted;
-use crate::rewrite::Job;
+use crate::files::input::Binary;
+use crate::files::store::Store;
+use crate::library::rewrite::Job;
 use crate::terminal;
+
+/// How precompiled headers and modules start: GCC's, Clang's and MSVC's. They hold no machine code.
+const PRECOMPILED: [&[u8]; 3] = [b"gpch", b"CPCH", b"VCPCH"];
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -24,28 +27,33 @@ pub(super) struct Args {
     passes: Passes,
     #[command(flatten)]
     selection: Selection,
-    /// Also rewrite the output of a call that only links
+    /// Also rewrite the output of a command that only links
     #[arg(long)]
     links: bool,
-    /// Exit 1 and remove an output in which code that needs an edit is left alone
+    /// If code needs an edit and is left alone, remove the output and exit 1
     #[arg(long)]
     strict: bool,
-    /// Say nothing of what is left alone
+    /// Do not report what is left alone
     #[arg(short, long, conflicts_with = "strict")]
     quiet: bool,
     #[command(flatten)]
     threads: Threads,
-    /// The compiler and its arguments, GCC-style or cl-style. padfn's own options go ahead of it
+    /// The compiler and its arguments, GCC-style or cl-style. padfn's own options go before it
     #[arg(value_name = "COMPILER", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
 pub(super) fn run(args: &Args) -> Result<ExitCode> {
-    let pipeline = args.passes.pipeline(args.selection.filter()?);
-    let job = Job { pipeline: &pipeline, wanted: Wanted::default(), drops_signature: false };
+    let pipeline = args.passes.pipeline(args.selection.filter()?)?;
+    let job = Job { store: Store::for_fresh_builds(), ..Job::new(&pipeline) };
     let (expected, obstacle) = match Plan::of(&args.command) {
-        Plan::Objects(objects) => (objects.into_iter().map(|object| Expected::under(vec![object])).collect(), None),
-        Plan::Link { names, compiles } if compiles || args.links => (vec![Expected::under(names)], None),
+        Plan::Objects { sure, possible } => {
+            let sure = sure.into_iter().map(|object| Expected::under(vec![object], true));
+            (sure.chain(possible.into_iter().map(|object| Expected::under(vec![object], false))).collect(), None)
+        }
+        Plan::Link { names, compiles, inputs } if compiles || args.links || lto::is_among(&inputs) => {
+            (vec![Expected::under(names, true)], None)
+        }
         Plan::Link { .. } | Plan::Nothing => (Vec::new(), None),
         Plan::OutOfReach(why) => (Vec::new(), Some(why)),
     };
@@ -57,10 +65,11 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
             return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }.into());
         }
     };
-    let mut status = match obstacle {
-        Some(why) if compiler.success() => args.tell(&[format!("nothing padded: {why}")], true),
-        _ => Status::Clean,
-    };
+    let missing = expected.iter().filter_map(Expected::missing);
+    let misses =
+        obstacle.into_iter().chain(missing.map(|name| format!("the compiler wrote no file {}", name.display())));
+    let misses: Vec<_> = misses.filter(|_| compiler.success()).map(|why| format!("nothing padded: {why}")).collect();
+    let mut status = args.tell(&misses, !misses.is_empty());
     // When one of several sources fails, the objects of the others are still made.
     let outputs: Vec<_> = match compiler.success() {
         true => expected.iter().filter_map(Expected::written).collect(),
@@ -84,8 +93,10 @@ pub(super) fn run(args: &Args) -> Result<ExitCode> {
 impl Args {
     fn rewrite(&self, output: &Path, job: &Job) -> Result<Status> {
         // A build may hold code for other processors, precompiled headers and the like. None of that is an error.
-        let obstacle = match Input::read(&Binary::open(output)?) {
-            Ok(Input::Foreign(Foreign::Unrecognised)) => return Ok(Status::Clean),
+        let bytes = Binary::open(output)?;
+        let obstacle = match Input::read(&bytes) {
+            _ if PRECOMPILED.iter().any(|magic| bytes.starts_with(magic)) => return Ok(Status::Clean),
+            Ok(Input::Foreign(Foreign::Unrecognised)) => Some("not an ELF or COFF file".into()),
             Ok(Input::Foreign(foreign)) => Some(foreign.to_string()),
             Ok(Input::Object(object)) => object.obstacle().map(|reason| format!("{reason} [{}]", reason.code())),
             Err(padfn_binfmt::Error::Unsupported(why)) => Some(why),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use padfn_binfmt::FunctionNames;
 use padfn_binfmt::source::demangle;
 use padfn_binfmt::{Function, Object, Program};
 
@@ -10,9 +11,9 @@ use super::Status;
 use super::options::Padding;
 use super::threads::Threads;
 use crate::error::{Context, Result, Source};
-use crate::listing::{Listing, Path, dot, text};
-use crate::location;
-use crate::survey::{Files, Origin, Survey};
+use crate::files::scan::{Files, Origin, Scan};
+use crate::reports::listing::{Listing, Path, dot, text};
+use crate::reports::location;
 use crate::terminal::{self, Palette};
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub(super) struct Args {
     /// A symbol, a demangled name or an entry's address, such as 0x1a0 (may be repeated) [default: every function]
     #[arg(long, value_name = "NAME")]
     function: Vec<String>,
-    /// What to print
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
     #[command(flatten)]
@@ -54,11 +55,17 @@ fn examine(args: &Args, object: &Object, source: Source) -> padfn_binfmt::Result
     };
     let wanted: Vec<_> = functions.iter().filter(is_wanted).collect();
     let listing = |function: &&Function| {
+        // The copy takes its graph with it when it goes.
+        let function = &function.unedited();
         let paths: Vec<_> = pass.short_returns(function).into_iter().map(Path::from).collect();
-        (source.into(), Listing::new(function, &paths, &lines))
+        let mut listing = Listing::new(function, &paths);
+        listing.symbolize(function, &lines);
+        (source.into(), listing)
     };
+    let listings = wanted.iter().map(listing).collect();
+    program.check_limits()?;
     Ok(Found {
-        listings: wanted.iter().map(listing).collect(),
+        listings,
         has: args.function.iter().map(|name| wanted.iter().any(|function| lines.has_name(function, name))).collect(),
         names: functions.iter().map(|function| lines.name(function).into_owned()).collect(),
     })
@@ -74,21 +81,21 @@ fn missing(name: &str, objects: &[Found]) -> String {
 pub(super) fn run(args: &Args) -> Result<Status> {
     let files = Files::find(std::slice::from_ref(&args.input));
     args.threads.start(&files.list)?;
-    let survey = Survey::run(files, |object, source| examine(args, object, source))?;
-    survey.errors.iter().for_each(terminal::note);
-    if survey.objects.is_empty() && !(survey.errors.is_empty() && survey.skipped.is_empty()) {
-        survey.skipped.iter().for_each(|(origin, why)| terminal::note(format_args!("{origin}: {why}")));
+    let scan = Scan::run(files, |object, source| examine(args, object, source))?;
+    scan.errors.iter().for_each(terminal::note);
+    if scan.objects.is_empty() && !(scan.errors.is_empty() && scan.skipped.is_empty()) {
+        scan.skipped.iter().for_each(|(origin, why)| terminal::note(format_args!("{origin}: {why}")));
         return Ok(Status::Error);
     }
     for (nth, name) in args.function.iter().enumerate() {
-        if !survey.objects.iter().any(|found| found.has[nth]) {
-            return Err(missing(name, &survey.objects)).about(&*args.input);
+        if !scan.objects.iter().any(|found| found.has[nth]) {
+            return Err(missing(name, &scan.objects)).about(&*args.input);
         }
     }
-    let listings: Vec<_> = survey.objects.into_iter().flat_map(|found| found.listings).collect();
+    let listings: Vec<_> = scan.objects.into_iter().flat_map(|found| found.listings).collect();
     terminal::print(&match args.format {
         Format::Text => text::render(&listings, Palette::stdout()),
         Format::Dot => dot::render(&listings),
     })?;
-    Ok(Status::of(!survey.errors.is_empty(), false))
+    Ok(Status::of(!scan.errors.is_empty(), false))
 }

@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use padfn_passes::{Counters, Pipeline};
+use padfn_passes::{Counters, Level, Pipeline};
 
 use super::Status;
-use super::options::Selection;
+use super::options::{Selection, Shortfall};
 use super::threads::Threads;
-use crate::counters::render::View;
-use crate::counters::{self, Table};
 use crate::error::{Error, Result};
-use crate::survey::{Files, Survey};
-use crate::terminal::{self, Palette};
+use crate::files::scan::{Files, Scan};
+use crate::reports::counters::render::View;
+use crate::reports::counters::{self, Census, Table};
+use crate::terminal::{self, Palette, count};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -22,21 +22,24 @@ pub(super) struct Args {
     /// Show what changed from one input to another
     #[arg(long, num_args = 2, value_names = ["OLD", "NEW"], conflicts_with = "inputs", action = clap::ArgAction::Set)]
     diff: Vec<PathBuf>,
-    /// What to print
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
     /// Show only these counters. An extension, such as avx2, is a counter too
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = counters::named)]
     select: Vec<&'static str>,
-    /// Put the functions with the most of this counter first
+    /// Sort the functions by this counter, highest first
     #[arg(long, value_name = "COUNTER", value_parser = counters::named)]
     sort: Option<&'static str>,
     /// Exit 1 if a total, or with --diff its growth, is above N (may be repeated)
     #[arg(long, value_name = "COUNTER=N", value_delimiter = ',', value_parser = limit)]
     limit: Vec<Limit>,
-    /// The same for each single function
+    /// Like --limit, but for each function
     #[arg(long, value_name = "COUNTER=N", value_delimiter = ',', value_parser = limit)]
     function_limit: Vec<Limit>,
+    /// Exit 1 if an instruction needs more than this level: x86-64-v1, x86-64-v2, x86-64-v3 or x86-64-v4
+    #[arg(long, value_name = "LEVEL")]
+    max_level: Option<Level>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -50,11 +53,18 @@ enum Format {
     Csv,
 }
 
-type Limit = (&'static str, i64);
+#[derive(Clone, Copy)]
+struct Limit {
+    name: &'static str,
+    most: i64,
+}
 
 fn limit(text: &str) -> Result<Limit, String> {
     let (name, most) = text.split_once('=').ok_or("write it as COUNTER=N")?;
-    Ok((counters::named(name)?, most.trim().parse().map_err(|_| format!("`{most}` is no whole number"))?))
+    Ok(Limit {
+        name: counters::named(name)?,
+        most: most.trim().parse().map_err(|_| format!("`{most}` is no whole number"))?,
+    })
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
@@ -64,22 +74,29 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         sides => sides.chunks(1).map(Files::find).collect(),
     };
     args.threads.start(&sides[0].list)?;
-    let (mut tables, mut has_errors) = (Vec::new(), false);
-    for files in sides {
-        let survey = Survey::run(files, |object, source| counters::examine(&pipeline, object, source))?;
-        survey.skipped.iter().for_each(|(origin, why)| terminal::note(format_args!("{origin}: not counted: {why}")));
-        survey.errors.iter().for_each(terminal::note);
-        has_errors |= !survey.errors.is_empty();
+    let has_limits = !(args.limit.is_empty() && args.function_limit.is_empty());
+    let is_gate = has_limits || !args.diff.is_empty() || args.max_level.is_some();
+    let (mut tables, mut has_errors, last) = (Vec::new(), false, sides.len() - 1);
+    for (side, files) in sides.into_iter().enumerate() {
+        // In a comparison, the level is that of the new side.
+        let max_level = args.max_level.filter(|_| side == last);
+        let census = Census { pipeline: &pipeline, is_whole: args.selection.is_everything(), max_level };
+        let scan = Scan::run(files, |object, source| census.examine(object, source))?;
+        scan.skipped.iter().for_each(|(origin, why)| terminal::note(format_args!("{origin}: not counted: {why}")));
+        scan.errors.iter().for_each(terminal::note);
+        has_errors |= !scan.errors.is_empty();
         // Without all of one side, a comparison would show changes that are none.
-        if has_errors && (survey.objects.is_empty() || !args.diff.is_empty()) {
+        if has_errors && (scan.objects.is_empty() || !args.diff.is_empty()) {
             return Ok(Status::Error);
         }
-        if survey.objects.is_empty()
-            && !(args.diff.is_empty() && args.limit.is_empty() && args.function_limit.is_empty())
-        {
+        if scan.objects.is_empty() && is_gate {
             return Err(Error("no machine code was counted, so there is nothing to compare".into()));
         }
-        let table = Table::new(survey.objects.into_iter().flatten().collect());
+        for object in scan.objects.iter().filter(|object| object.unchecked_bytes > 0) {
+            let (origin, size) = (&object.origin, count(object.unchecked_bytes, "byte"));
+            terminal::note(format_args!("{origin}: level not checked: {size} of code in no known function"));
+        }
+        let table = Table::new(scan.objects);
         for row in table.rows.iter().filter(|row| row.is_partial) {
             terminal::note(format_args!(
                 "{}: {}: not all counted: some code cannot be decoded",
@@ -89,6 +106,12 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         }
         tables.push(table);
     }
+    match args.selection.shortfall(pipeline.filter()) {
+        Some(Shortfall::Empty(message)) if is_gate => return Err(Error(message)),
+        Some(Shortfall::Empty(message) | Shortfall::Partial(message)) => terminal::note(message),
+        None => {}
+    }
+    let above_level = args.max_level.map(|level| above_level(&tables[last], level)).unwrap_or_default();
     let mut table = tables.into_iter().reduce(Table::compare).expect("there is at least one side");
     if let Some(counter) = args.sort {
         table.sort(counter);
@@ -99,14 +122,14 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         Format::Json => view.json().into_bytes(),
         Format::Csv => view.csv().map_err(|error| Error(error.to_string()))?,
     })?;
-    let breaches = breaches(args, &table);
+    let breaches = [breaches(args, &table), above_level].concat();
     breaches.iter().for_each(terminal::note);
     Ok(Status::of(has_errors, !breaches.is_empty()))
 }
 
 fn breaches(args: &Args, table: &Table) -> Vec<String> {
     let verb = if args.diff.is_empty() { "is" } else { "grew by" };
-    let check = |counts: &counters::Counts, &(name, most): &Limit| {
+    let check = |counts: &counters::Counts, &Limit { name, most }: &Limit| {
         let amount = counts.get(name);
         (amount > most).then(|| format!("{name} {verb} {amount}, above the limit of {most}"))
     };
@@ -116,4 +139,12 @@ fn breaches(args: &Args, table: &Table) -> Vec<String> {
         breaches.extend(own.map(|breach| format!("{}: {}: {breach}", row.origin, row.name())));
     }
     breaches
+}
+
+/// A line for each kind of instruction in each function, and one for the total.
+fn above_level(table: &Table, level: Level) -> Vec<String> {
+    let rows = || table.rows.iter().filter(|row| !row.excesses.is_empty());
+    let each = rows().flat_map(|row| row.excesses.iter().map(|one| format!("{}: {}: {one}", row.origin, row.name())));
+    let total = rows().next().map(|_| format!("{} above {level}", count(rows().count(), "function")));
+    each.chain(total).collect()
 }

@@ -7,9 +7,9 @@ Examples:
   padfn in.o -o out.o --passes align-branches  Run another pass
   padfn @objects.txt --out-dir padded          Take arguments from a file
   padfn - -o - < in.o > out.o                  Work in a pipe
-  padfn verify in.o out.o                      Check that out.o is in.o, padded
+  padfn verify in.o out.o                      Check that out.o is in.o plus padding
 
-Exit status: 0 done or clean, 1 findings, 2 error.";
+Exit status: 0 success, 1 findings, 2 error.";
 
 pub(super) const AUDIT: &str = "\
 Examples:
@@ -39,9 +39,10 @@ Examples:
 
 pub(super) const COUNTERS: &str = "\
 Examples:
-  padfn counters libfoo.a               Count by function and in total
-  padfn counters --diff in.o out.o      Show what a rewrite changed
-  padfn counters build/ --limit avx2=0  Fail if any instruction needs AVX2";
+  padfn counters libfoo.a                   Count by function and in total
+  padfn counters --diff in.o out.o          Show what a rewrite changed
+  padfn counters build/ --limit avx2=0      Fail if any instruction needs AVX2
+  padfn counters app --max-level x86-64-v2  Fail if any instruction needs a later processor";
 
 pub(super) const MAN: &str = "\
 Examples:
@@ -50,8 +51,9 @@ Examples:
 
 pub(super) const OPT_REPORT: &str = "\
 Examples:
-  padfn opt-report a.opt.yaml            Annotate the source that the remarks name
-  padfn opt-report build/ --kind missed  Show only what was missed, in a whole build";
+  padfn opt-report a.opt.yaml                         Annotate the source that the remarks name
+  padfn opt-report build/ --kind missed --context 2   Show only what was missed, in a whole build
+  padfn opt-report build/ --summary --report r.html   Count the remarks, and write a page of them";
 
 pub(super) const PASSES: &str = "\
 Examples:
@@ -62,3 +64,19 @@ pub(super) const VERIFY: &str = "\
 Examples:
   padfn verify in.o out.o                Exit 1 if more than padding differs
   padfn in.o -o - | padfn verify in.o -  The same in a pipe";
+
+pub(super) const ORIGINAL_ADDRESS: &str = "\
+Examples:
+  padfn original-address app.moved 0x5a31c4                     The address in the input
+  padfn original-address app.moved 0x5a31c4 | addr2line -e app  The source line of a crash";
+
+pub(super) const OPTIMIZE: &str = "\
+Examples:
+  padfn optimize app -o app.fast -- {} --typical-work       Train on one command
+  padfn optimize libx.so -o fast/libx.so -- ./uses-x input  Train a shared library
+  padfn optimize app -o app.fast --profile app.profile      Use a profile";
+
+pub(super) const INSTRUMENT: &str = "\
+Examples:
+  padfn instrument app -o app.counting --profile app.profile  Each run of app.counting adds to app.profile
+  padfn optimize app -o app.fast --profile app.profile        Then optimise the original";

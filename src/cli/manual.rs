@@ -6,11 +6,12 @@ use clap_complete::Shell;
 
 use super::Status;
 use crate::error::{Context, Result};
-use crate::{documents, terminal};
+use crate::files::documents;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(super) struct Completions {
-    /// The shell that is to read the script
+    /// The shell to write the script for
     shell: Shell,
 }
 
@@ -34,7 +35,7 @@ pub(super) fn man(args: &Man, command: clap::Command) -> Result<Status> {
     std::fs::create_dir_all(folder).about(folder)?;
     for command in [&command].into_iter().chain(command.get_subcommands()) {
         let name = command.get_display_name().unwrap_or(command.get_name());
-        documents::save(&folder.join(format!("{name}.1")), page(command))?;
+        documents::save(&folder.join(format!("{name}.1")), page(command), &[] as &[PathBuf])?;
     }
     Ok(Status::Clean)
 }

@@ -1,5 +1,6 @@
 //! `padfn mca`.
 
+mod calibration;
 mod flags;
 
 use std::ffi::OsString;
@@ -10,9 +11,11 @@ use padfn_sim::{Fidelity, Model, Syntax};
 
 use super::Status;
 use crate::error::{Context, Result};
-use crate::files::Binary;
-use crate::mca::{Region, Results, assembly, binary, cpu};
-use crate::{documents, html, streams, terminal};
+use crate::files::input::Binary;
+use crate::files::{documents, streams};
+use crate::reports::html;
+use crate::reports::mca::{Region, Results, Run, assembly, binary, cpu};
+use crate::terminal;
 use flags::{Dialect, Flags, ModelKind, Skip};
 
 // The flags are parsed apart from the other commands', since each may have one dash.
@@ -32,14 +35,26 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     if flags.mcpu == "help" {
         return terminal::print(&cpu::list()).map(|()| Status::Clean);
     }
-    let mut taken: Vec<&Path> = flags.input.iter().chain(&flags.model_file).map(|path| &**path).collect();
+    let mut taken: Vec<&Path> =
+        flags.input.iter().chain(&flags.model_file).chain(&flags.selection.profile).map(|path| &**path).collect();
     for path in flags.output.iter().chain(&flags.report).filter(|path| !streams::is_standard(path)) {
         documents::check_destination(path, &taken)?;
         taken.push(path);
     }
-    let (cpu, model) = model(&flags)?;
-    let text = if flags.dump_model { model.to_string() } else { analyse(&flags, &cpu, &model)? };
-    documents::save(flags.output.as_deref().unwrap_or(Path::new("-")), text).map(|()| Status::Clean)
+    let text = if flags.calibrate {
+        calibration::run(&flags.mcpu)?
+    } else {
+        let (cpu, model) = model(&flags)?;
+        if flags.dump_model { model.to_string() } else { analyse(&flags, &cpu, &model)? }
+    };
+    documents::save(flags.output.as_deref().unwrap_or(Path::new("-")), text, &inputs(&flags)).map(|()| Status::Clean)
+}
+
+/// The files that the output tells of.
+fn inputs(flags: &Flags) -> Vec<&Path> {
+    let reads_code = flags.hex.is_none() && !flags.dump_model && !flags.calibrate;
+    let code = reads_code.then(|| flags.input.as_deref().unwrap_or(Path::new("-")));
+    code.into_iter().chain(flags.model_file.as_deref()).chain(flags.selection.profile.as_deref()).collect()
 }
 
 fn model(flags: &Flags) -> Result<(String, Model)> {
@@ -58,7 +73,7 @@ fn analyse(flags: &Flags, cpu: &str, model: &Model) -> Result<String> {
     let skips = matches!(flags.skip_unsupported_instructions, Skip::LackSched | Skip::Any);
     let draws = flags.report.as_deref().is_some_and(documents::is_html);
     let observed = if draws { html::mca::with_views(options.clone()) } else { options.clone() };
-    let mut results = Results::new(regions, model, cpu, skips, &observed)?;
+    let mut results = Results::new(regions, &Run { model, cpu, skips, measures: flags.measure, options: &observed })?;
     let page = draws.then(|| html::mca::page(&results));
     if draws {
         html::mca::keep_views(&mut results, &options);
@@ -68,7 +83,7 @@ fn analyse(flags: &Flags, cpu: &str, model: &Model) -> Result<String> {
         false => results.text(),
     };
     if let Some(path) = flags.report.as_deref() {
-        documents::save(path, page.unwrap_or_else(|| render(documents::has_extension(path, "json"))))?;
+        documents::save(path, page.unwrap_or_else(|| render(documents::has_extension(path, "json"))), &inputs(flags))?;
     }
     Ok(render(flags.wants_json()))
 }
@@ -96,7 +111,13 @@ fn regions(flags: &Flags) -> Result<(Vec<Region>, Syntax)> {
             assembly::regions(
                 &bytes,
                 path,
-                &assembly::Settings { assembler: flags.assembler.as_deref(), bitness, syntax, skips_errors },
+                &assembly::Settings {
+                    assembler: flags.assembler.as_deref(),
+                    bitness,
+                    syntax,
+                    skips_errors,
+                    takes_latencies: flags.takes_latencies(),
+                },
             )
         }
         input => Ok((flags.selection.regions(&input, path)?, syntax)),

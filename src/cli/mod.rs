@@ -3,17 +3,25 @@
 mod audit;
 mod cc;
 mod cfg;
+pub(crate) mod compiler;
 mod counters;
 mod examples;
+mod instrument;
 mod manual;
 mod mca;
 mod memory;
 mod opt_report;
+mod optimize;
 mod options;
+mod original_address;
 mod reports;
+pub(crate) mod response;
 mod rewrite;
+mod summary;
+mod targets;
 mod threads;
 mod tracing;
+mod training;
 mod verify;
 
 use std::ffi::OsString;
@@ -24,9 +32,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub use memory::Allocator;
 
+use crate::cli::response::Quoting;
 use crate::error::Result;
-use crate::response::Quoting;
-use crate::{catalogue, terminal};
+use crate::reports::catalogue;
+use crate::terminal;
 
 /// Rewrites x86 machine code. By default, pads functions that return too early for Intel Atom.
 #[derive(Parser)]
@@ -42,6 +51,12 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
+    /// Make a program or a shared library faster, by a training run or a profile
+    #[command(after_help = examples::OPTIMIZE)]
+    Optimize(optimize::Args),
+    /// Make a program or a shared library count what it runs, for optimize
+    #[command(after_help = examples::INSTRUMENT)]
+    Instrument(instrument::Args),
     /// List the returns that come too early, or what other passes would change, and exit 1 if there are any
     #[command(after_help = examples::AUDIT)]
     Audit(audit::Args),
@@ -54,19 +69,22 @@ enum Command {
     /// Print source files annotated with optimisation remarks
     #[command(after_help = examples::OPT_REPORT)]
     OptReport(opt_report::Args),
-    /// Check that a file is another one, padded: the same code, references and metadata
+    /// Check that a rewritten file differs from its original only by padding
     #[command(after_help = examples::VERIFY)]
     Verify(verify::Args),
+    /// Turn addresses in moved code into those of the original file
+    #[command(after_help = examples::ORIGINAL_ADDRESS)]
+    OriginalAddress(original_address::Args),
     /// Simulate how a processor runs machine code, as llvm-mca does
     #[command(disable_help_flag = true)]
     Mca(mca::Args),
-    /// Run a compiler, and rewrite what it made
+    /// Run a compiler, and rewrite its output
     #[command(after_help = examples::CC)]
     Cc(cc::Args),
     /// List the passes and their options
     #[command(after_help = examples::PASSES)]
     Passes,
-    /// Print a script with which a shell completes padfn's arguments
+    /// Print a shell completion script
     #[command(after_help = examples::COMPLETIONS)]
     Completions(manual::Completions),
     /// Print the man page
@@ -122,7 +140,11 @@ fn arguments() -> Result<Vec<OsString>> {
     }
     let takes_list = |flag: &OsString| flag == "--only" || flag == "--skip";
     let opens = |before: Option<&OsString>, path: &Path| path.exists() && before.is_some_and(|word| !takes_list(word));
-    let words = Quoting::HOST.expand(&words, opens)?;
+    // So may a training command.
+    let is_training = words.get(1).is_some_and(|word| word == "optimize");
+    let (own, command) =
+        words.split_at(words.iter().position(|word| is_training && word == "--").unwrap_or(words.len()));
+    let words = [&Quoting::HOST.expand(own, opens)?, command].concat();
     let is_opt_report = words.get(1).is_some_and(|word| word == "opt-report");
     Ok(if is_opt_report { words.into_iter().map(opt_report::with_two_dashes).collect() } else { words })
 }
@@ -130,10 +152,13 @@ fn arguments() -> Result<Vec<OsString>> {
 fn run(cli: &Cli) -> Result<ExitCode> {
     let status = match &cli.command {
         None => rewrite::run(&cli.rewrite),
+        Some(Command::Optimize(args)) => optimize::run(args),
+        Some(Command::Instrument(args)) => instrument::run(args),
         Some(Command::Audit(args)) => audit::run(args),
         Some(Command::Counters(args)) => counters::run(args),
         Some(Command::Cfg(args)) => cfg::run(args),
         Some(Command::OptReport(args)) => opt_report::run(args),
+        Some(Command::OriginalAddress(args)) => original_address::run(args),
         Some(Command::Verify(args)) => verify::run(args),
         Some(Command::Mca(args)) => mca::run(args),
         Some(Command::Cc(args)) => {

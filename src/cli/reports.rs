@@ -2,31 +2,35 @@
 
 use std::path::{Path, PathBuf};
 
-use padfn_passes::{Counters, PadShort};
+use padfn_passes::Counters;
 
-use crate::counters::{Counts, render};
 use crate::error::{Result, Source};
-use crate::mca::report::{ObjectReport, Report};
-use crate::record::Wanted;
-use crate::remarks::yaml;
-use crate::rewrite::{Fate, Part};
-use crate::survey::Origin;
-use crate::{documents, html, streams};
+use crate::files::scan::Origin;
+use crate::files::{documents, streams};
+use crate::library::rewrite::{ObjectResult, Treatment};
+use crate::reports::counters::{Counts, render};
+use crate::reports::html;
+use crate::reports::record::Wanted;
+use crate::reports::remarks::yaml;
+use crate::reports::rewrite::{self, ObjectReport, Report};
 
 #[derive(clap::Args)]
 pub(super) struct Reports {
     /// Write the passes' remarks to this file, in LLVM's YAML
     #[arg(long, value_name = "FILE")]
     remarks: Option<PathBuf>,
-    /// Write each changed function's simulated paths to this file: as HTML, JSON or text, by its extension
+    /// Write each changed function, before and after, to this file; the extension chooses HTML, JSON or text
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 }
 
 impl Reports {
-    pub fn wanted<'w>(&self, pass: &'w PadShort) -> Wanted<'w> {
-        let drawings = self.report.as_deref().is_some_and(documents::is_html).then_some(pass);
-        Wanted { remarks: self.remarks.is_some(), report: self.report.is_some(), drawings }
+    pub fn wanted(&self, passes: &[String]) -> Wanted {
+        Wanted {
+            remarks: self.remarks.is_some(),
+            report: self.report.is_some(),
+            simulates: rewrite::is_for_atom(passes),
+        }
     }
 
     pub fn is_piped(&self) -> bool {
@@ -42,7 +46,7 @@ impl Reports {
     }
 
     /// `notes` are the lines that the run printed.
-    pub fn write(&self, parts: Vec<(&Path, Part)>, notes: Vec<String>) -> Result<()> {
+    pub fn write(&self, passes: &[String], parts: Vec<(&Path, ObjectResult)>, notes: Vec<String>) -> Result<()> {
         if self.remarks.is_none() && self.report.is_none() {
             // The process is about to end, which frees them far sooner.
             std::mem::forget(parts);
@@ -50,34 +54,35 @@ impl Reports {
         }
         // The run may have made a `.dwo` file of a report's name.
         self.check(std::iter::empty())?;
-        let (mut remarks, mut objects, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+        let mut inputs: Vec<_> = parts.iter().map(|&(path, _)| path).collect();
+        inputs.dedup();
+        let (mut remarks, mut objects) = (Vec::new(), Vec::new());
         for (path, part) in parts {
-            let Fate::Examined { records, .. } = part.fate else { continue };
+            let Treatment::Examined { records, .. } = part.treatment else { continue };
             let origin = Origin::from(Source { path, member: part.member.as_deref() });
             remarks.extend(records.remarks);
-            objects.extend(records.report.map(|report| ObjectReport { name: origin.to_string(), ..report }));
-            entries.push((origin, records.entries));
+            objects.push(ObjectReport { origin, ..records.report });
         }
         if let Some(path) = &self.remarks {
-            documents::save(path, yaml::write(&remarks))?;
+            documents::save(path, yaml::write(&remarks), &inputs)?;
         }
         let Some(path) = &self.report else { return Ok(()) };
-        let report = Report::new(objects);
+        let report = Report::new(passes, objects);
         let contents = match documents::has_extension(path, "json") {
             true => report.json(),
-            false if documents::is_html(path) => html::rewrite::page(&report, entries, notes),
-            false => report.text(),
+            false if documents::is_html(path) => html::rewrite::page(&report, notes),
+            false => report.to_string(),
         };
-        documents::save(path, contents)
+        documents::save(path, contents, &inputs)
     }
 }
 
 /// The totals of each `counters` pass, if there is any.
-pub(super) fn counters(passes: &[String], parts: &[(&Path, Part)]) -> String {
+pub(super) fn counters(passes: &[String], parts: &[(&Path, ObjectResult)]) -> String {
     let total = |stage: usize| {
         let mut counts = Counts::default();
         for (_, part) in parts {
-            let Fate::Examined { findings, .. } = &part.fate else { continue };
+            let Treatment::Examined { findings, .. } = &part.treatment else { continue };
             let remarks = findings.functions.iter().flat_map(|function| &function.remarks);
             remarks.filter(|remark| remark.stage == stage).for_each(|remark| counts.add_remark(remark));
         }

@@ -6,7 +6,7 @@ use iced_x86::{Decoder, DecoderOptions};
 use padfn_sim::Model;
 
 use crate::error::{Error, Result};
-use crate::streams;
+use crate::files::streams;
 
 /// Below this many bytes of input, starting a thread costs more than it saves.
 const WORTH_THREADS: u64 = 256 << 10;

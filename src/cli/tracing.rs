@@ -8,12 +8,12 @@ use clap::builder::PossibleValuesParser;
 use padfn_passes::{PASS_NAMES, Pipeline};
 
 use crate::error::{Error, Result, Source};
-use crate::rewrite::{Fate, Part};
+use crate::library::rewrite::{ObjectResult, Treatment};
 use crate::terminal::{self, printable};
 
 #[derive(clap::Args)]
 pub(super) struct Tracing {
-    /// Print each function as this pass leaves it, before layout (may be repeated)
+    /// Print each function after this pass, before layout (may be repeated)
     #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = PossibleValuesParser::new(PASS_NAMES))]
     print_after: Vec<String>,
     /// Print the time that each pass takes
@@ -36,10 +36,10 @@ impl Tracing {
         Ok(if self.time_passes { pipeline.timed() } else { pipeline })
     }
 
-    pub fn print(&self, parts: &[(&Path, Part)]) {
+    pub fn print(&self, parts: &[(&Path, ObjectResult)]) {
         let (mut text, mut totals) = (String::new(), Vec::<(&str, Duration)>::new());
         for (path, part) in parts {
-            let Fate::Examined { findings, .. } = &part.fate else { continue };
+            let Treatment::Examined { findings, .. } = &part.treatment else { continue };
             let source = Source { path, member: part.member.as_deref() };
             for printout in &findings.printouts {
                 let title = format!("# {source}: {} after {}", printout.function, printout.pass);

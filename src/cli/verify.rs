@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use super::Status;
 use super::threads::Threads;
 use crate::error::Result;
-use crate::verify::{Side, compare};
-use crate::{streams, terminal};
+use crate::files::streams;
+use crate::library::verify::{Side, compare};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The original
+    /// The original file
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// Its rewritten form
+    /// The rewritten file
     #[arg(value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]

@@ -1,1 +1,1 @@
-int twice(int number) { return 2 * number; }
+__attribute__((noinline)) int twice(int number) { return 2 * number; }

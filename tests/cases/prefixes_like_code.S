@@ -21,6 +21,7 @@ early:	.fill 47, 1, 0xfc
 	ret
 	.size early, . - early
 
+	.globl hash
 	.type hash, @function
 hash:	.fill 11, 1, 0x90
 	mov $0x12345678, %eax
@@ -30,6 +31,7 @@ hashed:	ret
 	.size hashed, . - hashed
 
 	.p2align 5
+	.globl unsized
 	.type unsized, @function
 unsized:
 	ret

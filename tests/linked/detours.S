@@ -14,6 +14,8 @@
 #else
 #define FILL .p2align 4
 #endif
+    // It stands for compiled code, in which no plain number is a length.
+    .ident "GCC: (GNU)"
     .text
     .p2align 4
 #ifndef CRAMPED

@@ -1,8 +1,10 @@
 //! What the end-to-end tests share: a scratch folder, and a shell in it with `padfn` on its path.
 
 pub mod listing;
+pub mod platforms;
 pub mod random_assembly;
 pub mod random_edits;
+mod random_snippets;
 
 use std::fs;
 use std::ops::Range;

@@ -115,6 +115,29 @@ fn a_damaged_file_in_a_folder_is_named_and_the_rest_are_audited() {
 }
 
 #[test]
+fn an_audit_of_a_folder_opens_with_a_line_for_each_file() {
+    let scratch = samples();
+    scratch.write("odd.s", UNDECODABLE);
+    scratch.ok("mkdir tree && cp short.o tree && padfn short.o -o tree/padded.o && as odd.s -o odd.o && ar rc tree/lib.a odd.o short.o");
+    let files = "\
+findings  fixable  functions  not analysed  file
+       4        3          6             1  tree/lib.a
+       0        0          3             0  tree/padded.o
+       2        2          3             0  tree/short.o
+
+";
+    let total = "6 short returns in 6 of 12 functions, 5 fixable; 1 part not analysed\n";
+    assert_eq!(scratch.says("padfn audit tree --summary", 1, "").stdout, [files, total].concat());
+    let text = scratch.says("padfn audit tree", 1, "").stdout;
+    assert!(text.starts_with(files) && text.contains("tree/short.o: zero at") && text.ends_with(total), "{text}");
+
+    scratch.says("padfn audit tree/short.o --format json > base.json", 1, "");
+    let audit = json(&scratch, ": > tree/cut.o; padfn audit tree --baseline base.json --format json", 2);
+    assert_eq!(column(&audit["files"], "errors"), [1, 0, 0, 0]);
+    assert_eq!(column(&audit["files"], "known"), [0, 0, 0, 2]);
+}
+
+#[test]
 fn names_are_demangled_and_stay_text() {
     let scratch = hostile();
     assert_eq!(column(&json(&scratch, "padfn audit hostile.o --format json", 1)["findings"], "function"), HOSTILE);
@@ -198,11 +221,9 @@ fn other_passes_report_what_a_rewrite_changes() {
     assert_eq!(run["tool"]["driver"]["rules"][2]["id"], "harden-sls");
 
     scratch.ok("gcc -shared short.o -o short.so");
-    let linked = json(
-        &scratch,
-        "padfn audit short.so --passes align-functions --function-alignment 4096 --only slow --format json",
-        1,
-    );
+    let audit = "padfn audit short.so --passes align-functions --function-alignment 4096 --only slow --format json";
+    assert_eq!(json(&scratch, audit, 1)["findings"][0]["fixable"], true);
+    let linked = json(&scratch, &format!("{audit} --move never"), 1);
     assert_eq!(
         (&linked["findings"][0]["fixable"], &linked["findings"][0]["reason"]["code"]),
         (&json!(false), &json!("no-room"))

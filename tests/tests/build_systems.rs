@@ -2,10 +2,15 @@
 
 use padfn_tests::{Scratch, root};
 
-fn recipe(heading: &str) -> String {
+/// The first block of code below a heading, without the name of its language.
+fn code_block(heading: &str) -> String {
     let page = std::fs::read_to_string(root().join("docs/build-systems.md")).unwrap();
     let section = page.split_once(&format!("\n### {heading}\n")).unwrap().1;
-    format!("export CCACHE_DIR=$PWD/cache\n{}", section.split("```").nth(1).unwrap().strip_prefix("sh").unwrap())
+    section.split("```").nth(1).unwrap().split_once('\n').unwrap().1.into()
+}
+
+fn recipe(heading: &str) -> String {
+    format!("export CCACHE_DIR=$PWD/cache\n{}", code_block(heading))
 }
 
 fn project() -> Scratch {
@@ -73,4 +78,54 @@ fn cargo() {
     scratch.write("Cargo.toml", "[package]\nname = \"answer\"\nedition = \"2024\"\n[workspace]\n");
     scratch.ok(&format!("export CARGO_TARGET_DIR=target; {}", recipe("Cargo")));
     assert_padded(&scratch, "target/release/answer", &["twice"]);
+}
+
+/// Runs a recipe with link-time optimisation. The objects then hold no machine code, so only the link can be padded.
+#[track_caller]
+fn assert_padded_with_lto(heading: &str, program: &str, objects: &str) {
+    let scratch = project();
+    scratch.ok(&recipe(heading));
+    scratch.ok(&format!("padfn audit {objects} > audit.txt; grep 'not analysed.*LTO' audit.txt"));
+    assert_padded(&scratch, program, &["*successor*"]);
+}
+
+#[test]
+#[ignore = "needs make"]
+fn make_with_lto() {
+    assert_padded_with_lto("Make with LTO", "./answer", "main.o");
+}
+
+#[test]
+#[ignore = "needs cmake and make"]
+fn cmake_with_lto() {
+    assert_padded_with_lto("CMake with LTO", "build/answer", "build/libshort.a");
+}
+
+#[test]
+#[ignore = "needs meson and ninja"]
+fn meson_with_lto() {
+    assert_padded_with_lto("Meson with LTO", "build/answer", "build/answer.p");
+}
+
+/// Adds a recipe's rule to a file of the project, and builds. The program then runs from moved code.
+#[track_caller]
+fn assert_optimized(heading: &str, file: &str, build: &str, program: &str) {
+    let scratch = project();
+    scratch.write(file, [scratch.read(file), code_block(heading).into()].concat());
+    scratch.ok(build);
+    assert_eq!(scratch.ok(program), "42\n");
+    assert!(scratch.ok(&format!("objdump -t -j .padfn.text {program}")).contains("successor"));
+}
+
+#[test]
+#[ignore = "needs make"]
+fn make_then_optimize() {
+    assert_optimized("Make, then optimize", "Makefile", "make answer.fast", "./answer.fast");
+}
+
+#[test]
+#[ignore = "needs cmake and make"]
+fn cmake_then_optimize_with_lto() {
+    let build = "cmake -B build -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON && cmake --build build";
+    assert_optimized("CMake, then optimize", "CMakeLists.txt", build, "build/answer.fast");
 }

@@ -2,7 +2,8 @@
 //!
 //! The program is compiled to `plain.o` and padded to `padded.o`. Both are linked, `plain.exe` is padded to
 //! `patched.exe`, and all three must exit 0. `padded.o` must pass `padfn verify`, must keep each instruction's source
-//! line, and must not change when it is padded again.
+//! line, and must not change when it is padded again. An x86-64 ELF program must also exit 0 once shuffled, with its symbols
+//! and stripped.
 //!
 //! Comments at the file's head, behind `//` or `;`, say the rest:
 //!
@@ -71,6 +72,14 @@ impl Case {
         }
         scratch.ok(&format!("timeout 200 padfn {flags} plain.exe -o patched.exe; padfn verify plain.exe patched.exe"));
         run("patched.exe");
+        // The class and the machine of x86-64 ELF, whose code can move.
+        if matches!(scratch.read("plain.exe")[..20], [0x7f, b'E', b'L', b'F', 2, .., 62, 0]) {
+            scratch.ok("strip plain.exe -o stripped.exe");
+            for (seed, stem) in ["plain", "stripped"].into_iter().enumerate() {
+                scratch.ok(&format!("padfn --passes shuffle --seed {seed} {stem}.exe -o shuffled.exe"));
+                run("shuffled.exe");
+            }
+        }
     }
 
     fn run(&self, build: &str) {

@@ -60,6 +60,8 @@ fn calls_that_make_no_code_touch_nothing() {
         "-c head.h -o x.gch",
         "-c main.c -o /dev/null",
         "--help",
+        "-x c-header -c main.c",
+        "main.c -Wl,--version -w 2> /dev/null",
         "-c",
         "main.c -- x",
     ] {
@@ -68,6 +70,42 @@ fn calls_that_make_no_code_touch_nothing() {
         assert_eq!(format!("{plain:?}"), format!("{wrapped:?}"));
     }
     scratch.ok("touch -d yesterday a.out; padfn cc true main.c; sha1sum -c sums");
+}
+
+#[test]
+fn a_link_that_compiles_lto_objects_unasked_is_padded() {
+    let scratch = sources();
+    scratch.ok("gcc -O2 -flto -fPIC -c src/short.c; gcc-ar rc out/libfull.a short.o; gcc-ar rcT out/libthin.a short.o");
+    for inputs in ["short.o", "-Wl,-u,zero -Lout -lfull", "-Wl,--whole-archive,out/libthin.a,--no-whole-archive"] {
+        scratch.ok(&format!("gcc -O2 -shared {inputs} -o plain.so; padfn cc gcc -O2 -shared {inputs} -o lib.so"));
+        scratch.says(
+            "padfn audit lib.so --only zero && echo padded >&2; padfn audit plain.so --only zero",
+            1,
+            "padded",
+        );
+    }
+}
+
+#[test]
+fn an_output_is_found_or_said_to_be_missing() {
+    let scratch = sources();
+    assert_pads(&scratch, "gcc -O2 -I /c -c main.c", &["main.o"]);
+    assert_pads(&scratch, "gcc -O2 -shared -fPIC src/short.c -Wl,-o,b.so", &["b.so"]);
+    scratch.write("other-cc", "#!/bin/sh\ngcc -O2 -xc \"$@\"");
+    scratch.ok("chmod +x other-cc; cp main.c new.language");
+    assert_pads(&scratch, "./other-cc -c new.language", &["new.o"]);
+    scratch.write("stray-cc", "#!/bin/sh\ngcc \"$@\" -o elsewhere.o");
+    scratch.says(
+        "chmod +x stray-cc; padfn cc ./stray-cc -c main.c",
+        0,
+        "nothing padded: the compiler wrote no file main.o",
+    );
+    scratch.says("padfn cc --strict ./stray-cc -c main.c", 1, "wrote no file main.o (--strict)");
+    scratch.says(
+        "padfn cc --strict gcc -nostdlib -static -Wl,--oformat=binary src/short.c",
+        1,
+        "not an ELF or COFF file",
+    );
 }
 
 #[test]

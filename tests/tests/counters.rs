@@ -22,7 +22,9 @@ fn assembly_with_known_answers() {
         assert_eq!(have.join(" "), want, "{}", function["name"]);
     }
     for (name, total) in found["total"].as_object().unwrap() {
-        assert_eq!(*total, functions.iter().map(|function| function["counters"][name].as_u64().unwrap()).sum::<u64>());
+        let outside = if name == "bytes" { found["bytes_outside_functions"].as_u64().unwrap() } else { 0 };
+        let counts = functions.iter().map(|function| function["counters"][name].as_u64().unwrap());
+        assert_eq!(*total, counts.sum::<u64>() + outside);
     }
     assert_eq!(found["extensions"], json!({"bmi1": 1, "fma": 1, "fpu": 3, "popcnt": 1, "sse": 5, "sse2": 10}));
     assert!(scratch.ok("padfn counters counted.o").ends_with("extensions that Atom lacks: bmi1 1, fma 1, popcnt 1\n"));
@@ -113,4 +115,71 @@ fn names_stay_text_in_csv() {
     assert_eq!(rows.iter().map(|row| &row[2]).take(7).collect::<Vec<_>>(), wanted);
     assert_eq!(rows[7], vec!["", "", "total", "", "", "7", ""]);
     assert!(!scratch.ok("padfn counters hostile.o").contains('\x1b'));
+}
+
+#[test]
+fn bytes_are_the_sizes_of_symbols_and_of_sections() {
+    let scratch = samples();
+    let number = |script: &str| scratch.ok(script).trim().parse::<i64>().unwrap();
+    let code = |file: &str| number(&format!("size -A {file} | awk '/^.text/ {{ sum += $2 }} END {{ print sum }}'"));
+    let found = json(&scratch, &format!("gcc -O2 -c {MACHINE} -o in.o && padfn counters in.o --format json"), 0);
+    assert_eq!(found["total"]["bytes"], code("in.o"));
+    for function in found["functions"].as_array().unwrap() {
+        let size = format!("nm -S -t d in.o | awk '$4 == {} {{ print $2 + 0 }}'", function["symbol"]);
+        assert_eq!(function["counters"]["bytes"], number(&size), "{function}");
+    }
+    // Only the fill between the functions grows.
+    scratch.ok("padfn in.o -o out.o --passes align-functions --function-alignment 1024");
+    let growth = code("out.o") - code("in.o");
+    let ran =
+        scratch.says("padfn counters --diff in.o out.o --limit bytes=1000", 1, &format!("bytes grew by {growth},"));
+    assert!(ran.stdout.contains(&format!("+{growth}  (outside functions)\n")), "{ran:?}");
+    assert_eq!(json(&scratch, "padfn counters short.o --only zero --format json", 0)["total"]["bytes"], 3);
+}
+
+#[test]
+fn a_level_names_the_instructions_that_need_more() {
+    let scratch = samples();
+    let functions = [
+        ("plain", "endbr64; cmove %eax, %ebx; paddd %xmm0, %xmm1; rep bsf %eax, %eax; rdtsc; fld1"),
+        ("second", "popcnt %eax, %eax; popcnt %ebx, %ebx; lahf; pshufb %xmm0, %xmm1; cmpxchg16b (%rdi)"),
+        ("third", "vpaddd %ymm0, %ymm1, %ymm2; lzcnt %eax, %eax; movbe (%rdi), %eax; shlx %eax, %eax, %eax"),
+        ("fourth", "vpaddb %ymm17, %ymm1, %ymm2"),
+        ("beyond", "aesenc %xmm0, %xmm1"),
+    ];
+    scratch.write(
+        "levels.s",
+        functions.map(|(name, code)| format!(".type {name}, @function\n{name}: {code}; ret\n")).concat(),
+    );
+    scratch.ok("as levels.s -o levels.o");
+    for (passing, level) in (1..).zip(["x86-64", "x86-64-v2", "X86_64_V3", "v4"]) {
+        let found = json(&scratch, &format!("padfn counters levels.o --max-level {level} --format json"), 1);
+        let above = column(&found["functions"], "above_level").into_iter().map(|found| !found.is_null());
+        assert!(above.eq((0..functions.len()).map(|nth| nth >= passing)), "{level}: {found}");
+    }
+    let wanted = "\
+padfn: levels.o: second: `popcnt %eax, %eax` at 0x14 needs popcnt (x86-64-v2); 1 other like it
+padfn: levels.o: second: `lahf` at 0x1c needs lahf_sahf (x86-64-v2)
+padfn: levels.o: second: `pshufb %xmm0, %xmm1` at 0x1d needs ssse3 (x86-64-v2)
+padfn: levels.o: second: `cmpxchg16b (%rdi)` at 0x22 needs cmpxchg16b (x86-64-v2)
+padfn: 1 function above x86-64-v1
+";
+    assert_eq!(scratch.says("padfn counters levels.o --max-level v1 --only second", 1, "").stderr, wanted);
+    scratch.says("padfn counters levels.o --max-level v4", 1, "needs aes (in no level)");
+    scratch.says("padfn counters --diff levels.o levels.o --max-level v3", 1, "2 functions above x86-64-v3");
+    scratch.ok(
+        "padfn counters levels.o --max-level v4 --skip beyond; padfn counters --diff levels.o short.o --max-level v1",
+    );
+    scratch.says("padfn counters levels.o --max-level v5", 2, "the levels are");
+    scratch.says("padfn counters levels.o --max-level v1 --only absent", 2, "no function is selected");
+}
+
+#[test]
+fn what_gcc_compiles_for_a_level_passes_it() {
+    let scratch = samples();
+    for level in 2..=4 {
+        scratch
+            .ok(&format!("gcc -O3 -march=x86-64-v{level} -c loops.c && padfn counters loops.o --max-level v{level}"));
+        scratch.says(&format!("padfn counters loops.o --max-level v{}", level - 1), 1, &format!("(x86-64-v{level})"));
+    }
 }

@@ -4,6 +4,7 @@ use padfn::{Edit, Function, InstId, Object, Program, Reason};
 use padfn_tests::Scratch;
 
 const SOURCE: &str = "
+    .ident \"GCC: (GNU)\"
     .globl main; .type main, @function; main: mov $1, %eax; jmp 1f; .size main, . - main
     .type other, @function; other: neg %eax; 1: ret; .size other, . - other
     .section .note.GNU-stack, \"\", @progbits";
@@ -28,7 +29,8 @@ fn status_after(edit: impl FnOnce(&mut Function, &mut Function)) -> i32 {
     let mut functions = program.functions();
     let [main, other] = &mut functions[..] else { panic!("two functions") };
     edit(main, other);
-    scratch.write("out.o", program.rewrite(&functions, &[]).unwrap().bytes.unwrap());
+    scratch
+        .write("out.o", padfn_binfmt::rewrite(&program, &functions, &[], padfn::Moving::Never).unwrap().bytes.unwrap());
     scratch.run("gcc out.o -o out; ./out").status.unwrap()
 }
 
@@ -102,5 +104,8 @@ fn a_delay_in_a_linked_file_keeps_out_of_the_shadow_of_sti() {
         let [.., last, before] = ids(function)[..] else { panic!("two instructions") };
         function.apply(vec![Edit::Delay { before, nops: 6, from: vec![last], nops_per_jump: 2 }]).unwrap();
     }
-    assert_eq!(program.rewrite(&functions, &[]).unwrap().refused, [(0, Reason::FixedSequence), (1, Reason::NoRoom)]);
+    assert_eq!(
+        padfn_binfmt::rewrite(&program, &functions, &[], padfn::Moving::Never).unwrap().refused,
+        [(0, Reason::FixedSequence), (1, Reason::FixedSequence)]
+    );
 }

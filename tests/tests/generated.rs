@@ -76,7 +76,9 @@ fn meaning(scratch: &Scratch, assembly: &Assembly, stem: &str) -> Meaning {
 
     let bytes = scratch.read(stem);
     let file = object::File::parse(&*bytes).unwrap();
-    for symbol in file.symbols().filter(|symbol| symbol.kind() == object::SymbolKind::Text) {
+    let mut functions: Vec<_> = file.symbols().filter(|symbol| symbol.kind() == object::SymbolKind::Text).collect();
+    functions.sort_by_key(|symbol| symbol.name().unwrap());
+    for symbol in functions {
         let (name, start) = (symbol.name().unwrap(), symbol.address());
         assert!(!assembly.is_aligned || start % 16 == 0, "{stem}: {name} has lost its alignment");
         text += &format!("{name} {start:x} {:x}\n", start + symbol.size());
@@ -147,7 +149,7 @@ fn edits_come_out_as_the_assembler_would_make_them() {
     }
     println!("{totals:?}");
     let [refused, unmet] = ["refused", "unmet"].map(|outcome| totals.remove(outcome).unwrap_or(0));
-    assert_eq!(totals.len(), 7, "a kind of edit was never made: {totals:?}");
+    assert_eq!(totals.len(), 18, "a kind of edit was never made: {totals:?}");
     assert!(
         totals.values().sum::<usize>() > 2 * refused && totals["align"] > unmet,
         "{refused} refused, {unmet} unmet"

@@ -53,7 +53,7 @@ fn a_rewrite_is_sorted_searched_and_opened() {
             ("searched", "type('set')"),
             ("opened", "clickRow('set_if')"),
             ("sides", "texts('#detail h3')"),
-            ("nops", "all('.code').map((code) => code.querySelectorAll('.nop.path').length)"),
+            ("nops", "all('.code').map((code) => code.querySelectorAll('.edited.path').length)"),
             ("graphs", "drawn('.graph', '.graph .block', '.graph .edge.path')"),
             ("stalls", "drawn('section:not(.cured) rect.stalled', '.cured rect.stalled')"),
             ("ports", "drawn('.ports rect.pressure')[0] > 8"),
@@ -134,4 +134,56 @@ fn mca_draws_each_region() {
         ],
     );
     assert_eq!(seen, json!({"sorted": ["slow", "quick"], "opened": "slow", "timeline": [20], "ports": true}));
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn an_audit_of_a_folder_opens_on_its_files_and_shows_any_pass() {
+    let scratch = samples();
+    scratch.ok("mkdir build && cp short.o build && gcc -shared -nostdlib short.o -o build/short.so");
+    scratch.says("padfn audit build --passes harden-sls --move always --report report.html", 1, "");
+    let steps = [
+        ("files", "texts('.overview td:last-child')"),
+        ("columns", "texts('#table th')"),
+        ("picked", "[all('.overview td').at(-1).click(), names()][1]"),
+        ("opened", "clickRow('slow')"),
+        ("moved", "texts('#detail p').some((note) => note.startsWith('Moved to'))"),
+        ("edits", "texts('.code .edited td[title]:not(.faint)')"),
+        ("level", "new Set(all('.code').map((code) => code.offsetHeight)).size"),
+        ("atom", "drawn('.timeline')"),
+    ];
+    let wanted = json!({
+        "files": ["build/short.o", "build/short.so"],
+        "columns": ["Function", "Findings", "Status", "Object"],
+        "picked": ["zero", "set_if", "slow"],
+        "opened": "slow",
+        "moved": true,
+        "edits": ["int3"],
+        "level": 1,
+        "atom": [0],
+    });
+    assert_eq!(browse(&scratch, &steps), wanted);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_remark_opens_its_source_as_text() {
+    let scratch = samples();
+    scratch.ok("padfn short.o -o out.o --remarks ours.yaml && sed -i '4s|$| /* <img src=x> */|' short.c
+                padfn opt-report ours.yaml --context 1 --report report.html");
+    let steps = [
+        ("summary", "texts('.overview td:last-child')"),
+        ("opened", "clickRow(names()[1])"),
+        ("lines", "texts('.source .faint').filter(Boolean)"),
+        ("current", "texts('.note[aria-current]')"),
+        ("markup", "[all('img').length, texts('.source')[0].includes('<img src=x>')]"),
+    ];
+    let wanted = json!({
+        "summary": ["pad-short", "short.c"],
+        "opened": "short.c",
+        "lines": ["1", "2", "⋮", "4", "5", "6"],
+        "current": ["^ passed pad-short: returns after 2 of 4 cycles, and takes 4 NOPs [set_if]"],
+        "markup": [0, true],
+    });
+    assert_eq!(browse(&scratch, &steps), wanted);
 }

@@ -64,7 +64,8 @@ fn other_linkers_outputs_stay_as_sound_as_they_were() {
         let scratch = Scratch::default();
         scratch.ok(&format!("gcc -c {DETOURS}; {linker} {STEP} detours.o -o app"));
         pad(&scratch, "app", &format!("--strict {OURS}"));
-        let faults = |file: &str| scratch.run(&format!("eu-elflint --gnu-ld {file}")).stdout;
+        // New sections change the numbers of others.
+        let faults = |file: &str| scratch.run(&format!("eu-elflint --gnu-ld {file} | tr -d '0-9 '")).stdout;
         assert_same_lines(&faults("app"), &faults("padded/app"), linker);
         scratch.ok("padded/app; eu-strip padded/app -o by_elfutils; ./by_elfutils
             if llvm-strip-22 app -o by_llvm; then llvm-strip-22 padded/app -o by_llvm; ./by_llvm; fi");
@@ -234,9 +235,14 @@ fn a_stripped_program_is_padded() {
 fn code_with_no_unwind_entry_finds_fill_far_away() {
     let scratch = Scratch::default();
     let functions: String = (0..300).map(|nth| format!("int f{nth}(int x) {{ return {nth} / x; }}\n")).collect();
-    scratch.write("main.c", functions + "int main(void) { return 0; }");
-    scratch.ok("gcc -O2 main.c -o app");
-    pad(&scratch, "app", "--strict --only _fini");
+    scratch.write("main.c", functions + "void last(void); int main(void) { last(); }");
+    scratch.write(
+        "last.s",
+        ".file 1 \"last.c\"; .globl last; .type last, @function; last: .loc 1 1; sub $8, %rsp; add $8, %rsp; ret
+        .section .note.GNU-stack, \"\", @progbits",
+    );
+    scratch.ok("gcc -O2 main.c last.s -o app");
+    pad(&scratch, "app", "--strict --only last");
     scratch.ok("padded/app; ! cmp -s app padded/app");
 }
 

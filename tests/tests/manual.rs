@@ -57,3 +57,35 @@ fn each_link_leads_somewhere() {
         }
     }
 }
+
+/// The contents of a page's code blocks in one language, in order.
+fn code_blocks<'p>(page: &'p str, language: &str) -> Vec<&'p str> {
+    let blocks = page.split("```").skip(1).step_by(2);
+    blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+/// Cargo compiles the example as `increment-example`, and it stands in for the reader's crate.
+#[test]
+fn the_tutorial_is_its_example_and_prints_what_it_shows() {
+    let (page, example) = (read("docs/tutorial.md"), read("examples/increment.rs"));
+    let (_heading, program) = example.split_once("\n\n").unwrap();
+    assert_eq!(code_blocks(&page, "rust").join("\n"), program);
+
+    let [_new_crate, make_input] = code_blocks(&page, "sh")[..] else { panic!("the tutorial has other steps") };
+    let [session] = code_blocks(&page, "console")[..] else { panic!("the tutorial has other steps") };
+    let scratch = Scratch::default();
+    scratch.ok(make_input);
+    for step in format!("\n{session}").split("\n$ ").skip(1) {
+        let (command, printed) = step.split_once('\n').unwrap();
+        let command = command.replace("cargo run -q --", concat!("'", env!("CARGO_BIN_EXE_increment-example"), "'"));
+        assert_eq!(scratch.ok(&command).trim_end(), printed.trim_end());
+    }
+}
+
+#[test]
+fn each_test_file_that_the_manual_lists_exists() {
+    let page = read("docs/testing.md");
+    let files: Vec<_> = page.split('`').filter(|word| word.ends_with(".rs") && !word.contains('/')).collect();
+    assert!(!files.is_empty());
+    assert_eq!(files.iter().find(|file| !root().join("tests/tests").join(file).exists()), None);
+}

@@ -154,6 +154,50 @@ fn the_output_says_what_the_model_was_checked_against() {
     assert!(scratch.ok("padfn mca -mcpu=znver3 --hex 90 -json").contains("Not checked against measurements"));
 }
 
+#[test]
+fn a_comment_sets_the_latency_of_what_follows() {
+    let scratch = with_source("# LLVM-MCA-LATENCY 40\naddq (%rsi), %rsi\n# LLVM-MCA-LATENCY\nimulq %rsi, %rsi\n");
+    for model in ["llvm", "hardware"] {
+        let hundreds = |flags| cycles(&scratch, &format!("--model {model} {flags} in.s")) / 100;
+        assert_eq!(["", "-disable-im"].map(hundreds), [43, 9], "{model}");
+    }
+    with_source("# LLVM-MCA-LATENCY soon\nnop").says(&format!("{MCA} in.s"), 0, "in.s:1: warning: LLVM-MCA-LATENCY");
+    with_source("# LLVM-MCA-LATENCY 10001\nnop").says(&format!("{MCA} in.s"), 2, "at most 10000 cycles");
+}
+
+#[test]
+fn numbers_take_suffixes_and_jumps_need_no_label() {
+    let scratch =
+        with_source(".intel_syntax noprefix\n1: and ecx, 0f0h\nor edx, 110b\nadd eax, 1b\nmov eax, [rdi+10h]\n");
+    assert_eq!(regions(&scratch, "in.s"), [": and ecx, 240; or edx, 6; add eax, 1; mov eax, dword ptr [rdi + 16]"]);
+    let scratch = with_source("jne 1b; jne 2b; jne 3f; jmp .Lelsewhere");
+    assert_eq!(regions(&scratch, "in.s"), [": jne 1; jne 2b; jne 3f; jmp .Lelsewhere"]);
+}
+
+#[test]
+fn the_markers_of_iaca_and_osaca_make_regions() {
+    let marked = |start: &str, end: &str| {
+        with_source(format!(
+            ".globl f\n.type f, @function\nf: cld\n{start}\n1: decl %ecx; jne 1b\n{end}\nret\n.size f, .-f\ng: ret"
+        ))
+    };
+    let (start, end) = ("movl $111, %ebx\n.byte 0x64, 0x67, 0x90", "movl $222, %ebx\n.byte 100\n.byte 103\n.byte 144");
+    for scratch in [marked(start, end), marked("movb $111, %gs:111", "movb $222, %gs:222")] {
+        assert_eq!(regions(&scratch, "in.s"), ["IACA: decl %ecx; jne 1b"]);
+        scratch.ok("as in.s -o in.o");
+        let found = regions(&scratch, "in.o");
+        assert!(
+            matches!(&found[..], [one] if one.starts_with("f, marked at ") && one.contains(": decl %ecx; jne 0x")),
+            "{found:?}"
+        );
+    }
+    assert_eq!(regions(&marked("# OSACA-BEGIN", "// OSACA-END"), "in.s"), ["OSACA: decl %ecx; jne 1b"]);
+    assert_eq!(regions(&with_source("movl $111, %ebx; nop"), "in.s"), [": movl $111, %ebx; nop"]);
+    let open = marked(start, "");
+    open.says(&format!("{MCA} in.s"), 2, "in.s:4: this region has no IACA_END");
+    open.says(&format!("as in.s -o in.o; {MCA} in.o"), 2, "at 0x1: this IACA marker has no partner");
+}
+
 /// The total cycles of the first region on the hardware model.
 fn cycles(scratch: &Scratch, arguments: &str) -> u64 {
     let report = scratch.ok(&format!("padfn mca -mcpu=skylake -json {arguments}"));

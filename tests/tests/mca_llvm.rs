@@ -160,3 +160,17 @@ fn any_assembler_reads_any_compiler() {
     assert_eq!(by("as"), by("llvm-mc-22"));
     assert_eq!(by("as"), by("clang-22"));
 }
+
+#[test]
+#[ignore = "needs llvm-mca-22"]
+fn latency_comments_custom_behaviour_and_suffixed_numbers() {
+    let scratch = Scratch::default();
+    scratch.write(
+        "in.s",
+        "pushq %rax; lfence; andl $0f0h, %ecx\n# LLVM-MCA-LATENCY 12\naddq (%rsi), %rsi; pushq (%rsi); mulq %rsi\n\
+         # LLVM-MCA-LATENCY\nmfence; popq %rbx; popq (%rdi); orl $110b, %edx; jne 1b\n",
+    );
+    for (cpu, flags) in CPUS.into_iter().flat_map(|cpu| ["", "-disable-cb", "-disable-im"].map(|flags| (cpu, flags))) {
+        agree(&scratch, &format!("-mcpu={cpu} -timeline -show-barriers {flags} in.s"));
+    }
+}

@@ -3,8 +3,11 @@
 #[path = "../inspect/samples.rs"]
 mod samples;
 
+use std::collections::BTreeSet;
+
 use padfn_tests::{Scratch, assert_same_lines};
-use samples::{hostile, samples};
+use samples::{hostile, json, samples};
+use serde_json::json;
 
 fn remark(kind: &str, pass: &str, (file, line, column): (&str, u32, u32), function: &str, argument: &str) -> String {
     format!(
@@ -189,4 +192,119 @@ fn names_and_source_stay_text() {
         !text.contains('\x1b') && text.contains("[\"; x, \\u{1b}[31mred]") && text.contains("\\u{1b}[2J"),
         "{text}"
     );
+}
+
+#[test]
+#[ignore = "needs LLVM 22"]
+fn a_scalable_width_is_shown_as_one() {
+    let scratch = samples();
+    let write = |widths: [&str; 2]| {
+        let loop_at = |line, width| {
+            remark("Passed", "loop-vectorize", ("short.c", line, 1), "f", &format!("VectorizationFactor: {width}"))
+        };
+        scratch.write("wide.yaml", loop_at(1, widths[0]) + &loop_at(3, widths[1]));
+    };
+    for widths in [["vscale x 8", "4"], ["2", "vscale x 16"], ["vscale x 1", "vscale x 2"]] {
+        write(widths);
+        assert!(assert_as_llvm(&scratch, "wide.yaml").contains("VNx"));
+    }
+    write(["vscale x 1", "16"]);
+    let text = scratch.ok("padfn opt-report wide.yaml");
+    assert!(text.contains("1 VNx1,1 | int") && text.contains("3 V16,1  | void"), "{text}");
+}
+
+#[test]
+fn remarks_are_counted_and_shown_in_their_context() {
+    let scratch = merged();
+    let wanted = "\
+passed  missed  analysis  failure  total  pass
+     2       0         0        0      2  pad-short
+     0       1         0        0      1  gvn
+     1       0         0        0      1  inline
+     0       1         0        0      1  licm
+     3       2         0        0      5  total
+
+passed  missed  analysis  failure  total  file
+     3       1         0        0      4  short.c
+     0       1         0        0      1  gone.c
+     3       2         0        0      5  total
+";
+    assert_eq!(scratch.ok("padfn opt-report remarks --kind passed,missed --summary --report all.json"), wanted);
+    let all = json(&scratch, "cat all.json", 0);
+    assert_eq!((&all["version"], &all["summary"]["files"]["short.c"]["passed"]), (&json!(1), &json!(3)));
+    let first = json!({"file": "gone.c", "line": 12, "column": 5, "kind": "missed", "pass": "gvn", "message": "load kept",
+                       "hotness": null, "functions": ["geo::gone()"]});
+    assert_eq!(all["remarks"][0], first);
+
+    let lines = |context| {
+        scratch.ok(&format!("padfn opt-report remarks/ours.yaml --context {context} | grep -oE '^([0-9]+|--)' | xargs"))
+    };
+    assert_eq!([lines(0), lines(1), lines(2)], ["1 -- 5\n", "1 2 -- 4 5 6\n", "1 2 3 4 5 6 7\n"]);
+    scratch.fails("padfn opt-report remarks/ours.yaml --report short.c", "would overwrite");
+    scratch.fails("padfn opt-report remarks/ours.yaml --min-hotness 1", "no remark has a hotness");
+}
+
+#[test]
+fn gccs_records_are_what_its_opt_info_prints() {
+    let scratch = samples();
+    scratch.ok("mkdir build && gcc -O3 -c loops.c -o build/loops.o -fsave-optimization-record -fopt-info-optimized-missed=info.txt");
+    let text = scratch.ok("padfn opt-report build --kind passed,missed --report all.json");
+    assert!(text.contains("V |   for (int i = 0; i < n; i++)\n") && text.contains("\n21 I"), "{text}");
+    let all = json(&scratch, "cat all.json", 0);
+    let as_gcc = |remark: &serde_json::Value| {
+        let kind = if remark["kind"] == "passed" { "optimized" } else { "missed" };
+        let (file, message) = (remark["file"].as_str()?, remark["message"].as_str()?);
+        Some(format!("{file}:{}:{}: {kind}: {message}", remark["line"], remark["column"]))
+    };
+    let found: BTreeSet<_> = all["remarks"].as_array().unwrap().iter().filter_map(as_gcc).collect();
+    // GCC prints a remark that has no location at its function's.
+    let printed = scratch.ok("grep ^loops.c info.txt | grep -v 'turned into non-loop' | tr -s ' '");
+    let wanted: BTreeSet<_> = printed.lines().map(String::from).collect();
+    assert!(wanted.len() > 10);
+    assert_eq!(
+        found.into_iter().filter(|line| !line.contains("turned into non-loop")).collect::<BTreeSet<_>>(),
+        wanted
+    );
+    assert!(scratch.ok("padfn opt-report build --function steps --pass inline").contains("not inlinable: steps/"));
+
+    scratch.ok("zcat build/*.gz > plain.json && cmp <(padfn opt-report plain.json) <(padfn opt-report build)");
+    scratch.ok("head -c 999 build/*.gz > cut.gz; sed 's/\"format\": \"1\"/\"format\": \"2\"/' plain.json > next.json");
+    scratch.fails("padfn opt-report cut.gz", "cut.gz: the gzip stream is damaged");
+    scratch.fails("padfn opt-report next.json", "format 2");
+    scratch.fails("padfn opt-report build --min-hotness 1", "no remark has a hotness");
+}
+
+/// `build` compiles `heat.c` with a profile of one run, and saves its remarks.
+#[track_caller]
+fn assert_only_the_hot_call_is_left(build: &str) {
+    let scratch = Scratch::default();
+    let source =
+        "#include <stdlib.h>\nint main(void) {\n  srand(1);\n  for (int i = 0; i < 5000; i++)\n    rand();\n}\n";
+    scratch.write("heat.c", source);
+    scratch.ok(build);
+    let calls = |flags: &str| {
+        scratch.ok(&format!("padfn opt-report . --pass inline --kind missed -C 0 {flags} | grep -oE '^[0-9]+' | xargs"))
+    };
+    assert_eq!([calls(""), calls("--min-hotness 1000")], ["3 5\n", "5\n"], "{build}");
+    assert!(scratch.ok("padfn opt-report .").contains("(hotness 5000)"));
+}
+
+#[test]
+fn gccs_remarks_are_filtered_by_hotness() {
+    assert_only_the_hot_call_is_left(
+        "gcc -O2 -fprofile-generate -c heat.c && gcc -fprofile-generate heat.o && ./a.out
+         gcc -O2 -fprofile-use -fsave-optimization-record -c heat.c",
+    );
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn clangs_remarks_are_filtered_by_hotness() {
+    for format in ["yaml", "bitstream"] {
+        // A sample profile needs no run-time library: line 1 of `main` ran once, and lines 2 and 3 ran 5,000 times.
+        assert_only_the_hot_call_is_left(&format!(
+            "printf 'main:10001:1\\n 1: 1\\n 2: 5000\\n 3: 5000\\n' > heat.prof
+             clang-22 -O1 -fprofile-sample-use=heat.prof -fdiagnostics-show-hotness -fsave-optimization-record={format} -c heat.c"
+        ));
+    }
 }

@@ -147,11 +147,25 @@ fn unpad_gives_back_the_instructions() {
 }
 
 #[test]
+fn unpad_reports_the_nops_of_a_stub_that_jumps_back() {
+    let scratch = Scratch::default();
+    scratch.write(
+        "in.s",
+        ".globl f; .type f, @function; f: .cfi_startproc; xor %eax, %eax; ret; .cfi_endproc; .size f, . - f
+        .globl g; .type g, @function; g: .cfi_startproc; imul %eax, %eax; ret; .cfi_endproc; .size g, . - g
+        .p2align 5; .globl h; .type h, @function; h: ud2; .size h, . - h\n",
+    );
+    scratch.ok("as in.s -o in.o; ld -shared in.o -o in.so; padfn --strict in.so -o padded.so");
+    scratch.ok("objdump -d padded.so | grep -A1 -w nop | grep 'jmp.*<f+0x2>'");
+    scratch.says("padfn --strict --passes unpad padded.so -o back.so", 1, "left f alone");
+}
+
+#[test]
 fn a_linked_file_takes_the_edits_that_fit() {
     let scratch = Scratch::default();
     scratch.ok("gcc -O2 -g $ROOT/tests/linked/step.c $ROOT/tests/linked/detours.S -o app");
-    scratch.says("padfn --passes pad-short,harden-sls app -o hard", 0, "no-room");
-    scratch.says("padfn --passes align-branches app -o aligned", 0, "no-room");
+    scratch.says("padfn --move never --passes pad-short,harden-sls app -o hard", 0, "no-room");
+    scratch.says("padfn --move never --passes align-branches app -o aligned", 0, "no-room");
     scratch.ok("cmp app aligned; padfn verify app hard; ./hard; objdump --disassemble=grows hard | tail -20 | grep -A1 ret | grep int3
         padfn --only grows app -o padded; padfn --strict --only grows --passes unpad padded -o back; padfn verify padded back; ./back");
     assert_eq!(scratch.run("padfn audit --only grows back").status, Some(1));
@@ -172,7 +186,7 @@ fn two_functions_cannot_edit_one_instruction_in_different_ways() {
             let before = function.cfg().blocks().last().unwrap().instructions().last().unwrap().id();
             function.apply(vec![Edit::Insert { before, bytes: bytes.into() }]).unwrap();
         }
-        program.rewrite(&functions, &[]).unwrap().refused
+        padfn_binfmt::rewrite(&program, &functions, &[], padfn::Moving::Never).unwrap().refused
     };
     assert_eq!(refusals([&[0xf8], &[0xf9]]), [(1, Reason::SharedCode)]);
     assert_eq!(refusals([&[0x90], &[0x90, 0x90]]), []);

@@ -51,6 +51,44 @@ fn a_profile_leaves_cold_functions_alone() {
 }
 
 #[test]
+fn a_selection_of_nothing_is_said_and_passes_no_gate() {
+    let scratch = sample();
+    scratch.ok("echo 'elsewhere 12' > other; echo 'hot 12' > own; echo 'int f() { return 1; }' > f.c; gcc -O2 -c f.c");
+    for flags in ["--only hto", "--profile other", "--only warm --profile own", "--only hot --skip hot"] {
+        let words = format!("no function is selected by {flags}");
+        scratch.says(&format!("padfn in.o -o out.o {flags}; cmp in.o out.o"), 0, &words);
+        assert!(scratch.says(&format!("padfn audit in.o {flags} --format json"), 2, &words).stdout.contains(&words));
+        scratch.says(&format!("padfn counters in.o {flags}"), 0, &words);
+        scratch.says(&format!("padfn counters in.o {flags} --limit atomic=0"), 2, &words);
+    }
+    scratch.says("padfn in.o -o out.o --only hot --only 'h*' --only hto", 0, "no function matches --only hto\n");
+    // One object of a build may have no hot function.
+    let script = "padfn f.o in.o --in-place --profile own; padfn audit f.o in.o --profile own
+                  padfn cc --strict --profile own gcc -O2 -c f.c";
+    assert_eq!(scratch.says(script, 0, "").stderr, "");
+}
+
+#[test]
+#[ignore = "needs perf, and the right to use it"]
+fn each_function_that_perf_names_is_found() {
+    let scratch = Scratch::default();
+    scratch.ok("g++ -w -g -O2 -fno-omit-frame-pointer -c \"$ROOT\"/tests/inspect/profiled.cc -o in.o; g++ in.o -o app
+                perf record -q -e cpu-clock -o flat ./app; perf record -q -e cpu-clock -g -o chains ./app");
+    let counted = |flags: &str| scratch.ok(&format!("padfn counters in.o --skip main {flags}"));
+    for command in [
+        "script -i flat --show-task-events",
+        "script -i flat --no-demangle -F comm,ip,sym",
+        "script -i flat -F sym,ip | cut -c18- | sort | uniq -c",
+        "script -i chains",
+        "report -i flat --stdio",
+        "report -i chains --stdio -n",
+    ] {
+        scratch.ok(&format!("perf {command} > profile"));
+        assert_eq!(counted("--profile profile --profile-cutoff 100"), counted(""), "{command}");
+    }
+}
+
+#[test]
 fn a_bad_profile_is_named() {
     let scratch = sample();
     for (contents, words) in [

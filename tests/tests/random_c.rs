@@ -1,4 +1,4 @@
-//! Csmith's random programs print the same checksum after every pass, as objects and linked.
+//! Csmith's random programs print the same checksum after every pass, as objects and linked, and once their code has moved.
 
 use std::collections::BTreeMap;
 
@@ -77,12 +77,19 @@ fn compare(seed: u64, compiler: &str, runner: &str, totals: &mut BTreeMap<&str, 
             *totals.entry(kind).or_default() += usize::from(scratch.read(old) != scratch.read(new));
         }
     }
+    if runner.is_empty() && compiler.contains("-m64") {
+        let strip = if random.bool() { "strip plain.exe" } else { "true" };
+        scratch.ok(&format!("{strip}; padfn plain.exe -o shuffled.exe --passes shuffle --seed {seed}"));
+        assert_eq!(scratch.ok("timeout 60 ./shuffled.exe"), plain.stdout, "shuffled");
+        *totals.entry("shuffled").or_default() +=
+            usize::from(scratch.read("plain.exe") != scratch.read("shuffled.exe"));
+    }
 }
 
 #[track_caller]
 fn assert_something_changed(totals: &BTreeMap<&str, usize>) {
     println!("{totals:?}");
-    assert!(totals.len() == 3 && totals.values().all(|&count| count > 0), "{totals:?}");
+    assert!(totals.len() >= 3 && totals.values().all(|&count| count > 0), "{totals:?}");
 }
 
 #[test]

@@ -5,6 +5,11 @@
 
 #include CALLS
 
+// The most frames that lie below `stepped`.
+#ifndef FRAMES
+#define FRAMES 1
+#endif
+
 static CONTEXT caller;
 static volatile int steps, lost, stepping;
 
@@ -16,21 +21,25 @@ static int is_in_stepped(DWORD64 address) {
     return entry && base + entry->BeginAddress == (DWORD64)stepped;
 }
 
+static void unwind(CONTEXT *context) {
+    DWORD64 base, frame;
+    void *data;
+    PRUNTIME_FUNCTION entry = RtlLookupFunctionEntry(context->Rip, &base, NULL);
+    if (entry) {
+        RtlVirtualUnwind(UNW_FLAG_NHANDLER, base, context->Rip, entry, context, &data, &frame, NULL);
+    } else {
+        context->Rip = *(DWORD64 *)context->Rsp;
+        context->Rsp += 8;
+    }
+}
+
 static LONG CALLBACK on_step(EXCEPTION_POINTERS *exception) {
     if (exception->ExceptionRecord->ExceptionCode != EXCEPTION_SINGLE_STEP) return EXCEPTION_CONTINUE_SEARCH;
     CONTEXT context = *exception->ContextRecord;
     if (is_in_stepped(context.Rip)) {
         caller = context;
     } else if (caller.Rsp && context.Rsp < caller.Rsp) {
-        DWORD64 base, frame;
-        void *data;
-        PRUNTIME_FUNCTION entry = RtlLookupFunctionEntry(context.Rip, &base, NULL);
-        if (entry) {
-            RtlVirtualUnwind(UNW_FLAG_NHANDLER, base, context.Rip, entry, &context, &data, &frame, NULL);
-        } else {
-            context.Rip = *(DWORD64 *)context.Rsp;
-            context.Rsp += 8;
-        }
+        for (int left = FRAMES; left-- && !is_in_stepped(context.Rip);) unwind(&context);
         steps++;
         lost += !is_in_stepped(context.Rip) || context.Rsp != caller.Rsp || context.Rsi != caller.Rsi ||
                 context.Rbx != caller.Rbx;

@@ -19,7 +19,7 @@ const ATOM: &[CpuidFeature] = &[
 static NAMES: LazyLock<Vec<String>> =
     LazyLock::new(|| CpuidFeature::values().map(|feature| format!("{feature:?}").to_lowercase()).collect());
 
-fn name(feature: CpuidFeature) -> Option<&'static str> {
+pub(super) fn name(feature: CpuidFeature) -> Option<&'static str> {
     (!BASE.contains(&feature)).then(|| NAMES[feature as usize].as_str())
 }
 
@@ -36,9 +36,13 @@ pub(super) fn is_on_atom(extension: &str) -> bool {
     ATOM.iter().any(|&feature| name(feature) == Some(extension))
 }
 
-pub(super) fn runs_on_atom(instruction: &Instruction) -> bool {
+/// Compilers emit these for any processor: an older one takes `tzcnt` for `bsf`, and the others for NOPs.
+pub(super) fn runs_anywhere(instruction: &Instruction) -> bool {
     use Mnemonic::{Endbr32, Endbr64, Rdsspd, Rdsspq, Tzcnt};
-    // Compilers emit these for any processor: an older one takes `tzcnt` for `bsf`, and the others for NOPs.
     matches!(instruction.mnemonic(), Endbr32 | Endbr64 | Rdsspd | Rdsspq | Tzcnt)
+}
+
+pub(super) fn runs_on_atom(instruction: &Instruction) -> bool {
+    runs_anywhere(instruction)
         || instruction.cpuid_features().iter().all(|feature| BASE.contains(feature) || ATOM.contains(feature))
 }

@@ -1,6 +1,7 @@
 //! `counters`: counts a function's instructions by kind, and edits nothing.
 
 mod extensions;
+mod level;
 mod operation;
 mod origin;
 
@@ -11,6 +12,7 @@ use padfn_binfmt::{Function, Inst};
 
 use crate::pass::{Outcome, Pass};
 use crate::remark::{Remark, RemarkKind};
+pub use level::{Level, Requirement};
 use origin::{Origin, Pointers};
 
 macro_rules! counters {
@@ -50,6 +52,7 @@ counters! {
     TlsLdst, "tls_ldst";
     TlsBytes, "tls_bytes";
     NonAtom, "non_atom";
+    Bytes, "bytes";
 }
 
 /// The pass. It gives each function one analysis remark, whose counts are the counters that are not zero.
@@ -88,6 +91,7 @@ impl Tally {
         let mnemonic = instruction.mnemonic();
         let swaps_memory = mnemonic == Mnemonic::Xchg && instruction.op_kinds().any(|kind| kind == OpKind::Memory);
         self.add(Counter::Insts, true);
+        self.add(Counter::Bytes, instruction.len() as u64);
         self.add(Counter::Branches, instruction.flow_control() == FlowControl::ConditionalBranch);
         self.add(Counter::Calls, mnemonic == Mnemonic::Call);
         self.add(Counter::Returns, matches!(mnemonic, Mnemonic::Ret | Mnemonic::Retf));
@@ -133,7 +137,7 @@ fn count(function: &Function) -> Tally {
     let cfg = function.cfg();
     let at_blocks = origin::at_blocks(function, &mut factory);
     let (mut pointers, mut expected) = (Pointers::UNKNOWN, None);
-    for inst in function.own_instructions() {
+    for inst in function.each_own_instruction() {
         if let Some((block, 0)) = cfg.locate(inst.id()) {
             tally.add(Counter::Blocks, true);
             pointers = at_blocks[block.index()].unwrap_or(Pointers::UNKNOWN);

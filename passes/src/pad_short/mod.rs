@@ -3,6 +3,7 @@
 //! On in-order Atom cores, loading the return address within four cycles of the `call` stalls for about nine. One-byte
 //! NOPs fill the issue slots up to the fourth cycle instead. Long NOPs would not: each takes a single slot.
 
+mod prefilter;
 mod site;
 mod stack;
 mod walk;
@@ -63,7 +64,7 @@ pub struct ShortReturn {
 impl PadShort {
     /// Its name on the command line.
     pub const NAME: &str = "pad-short";
-    /// The paths that are walked grow in number with the threshold.
+    /// An instruction may be walked once for each cycle of the threshold.
     pub const MAX_THRESHOLD: u32 = 32;
 
     fn cycles_wanted(&self) -> u32 {
@@ -77,21 +78,20 @@ impl PadShort {
         if paths.is_empty() { Vec::new() } else { site::choose(self, model, function, &paths) }
     }
 
-    /// The NOPs that stand where this pass would put them, in the order of the code.
+    /// The NOPs that stand where this pass would put them, in stubs too, in the order of the code.
     pub(crate) fn padding(&self, function: &Function) -> BTreeSet<InstId> {
         let paths = walk::early_loads(self, Model::atom(), function);
         let sites = paths
             .iter()
             .filter_map(|path| Some(&path.instructions[..site::position(self, function, &path.instructions)?]));
         // The first NOP at an entry that can be hot-patched has two bytes.
-        let is_padding = |&id: &InstId| {
-            let longest = if id == function.entry() { 2 } else { 1 };
-            function
-                .instruction(id)
-                .is_some_and(|inst| inst.decoded().mnemonic() == Mnemonic::Nop && inst.decoded().len() <= longest)
-                && !function.is_alignment(id)
+        let is_padding = |inst: &padfn_binfmt::Inst| {
+            let longest = if inst.id() == function.entry() { 2 } else { 1 };
+            inst.decoded().mnemonic() == Mnemonic::Nop && inst.decoded().len() <= longest
         };
-        sites.flat_map(|ahead| ahead.iter().rev().copied().take_while(is_padding)).collect()
+        // Past a longer NOP, which this pass never writes, the NOPs are someone else's.
+        let own = |ahead| site::padding(self, function, ahead).into_iter().rev().take_while(is_padding);
+        sites.flat_map(own).map(|inst| inst.id()).collect()
     }
 
     fn is_nop(&self, inst: &padfn_binfmt::Inst) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use padfn_binfmt::{Function, InstId};
+use padfn_binfmt::{Function, Inst, InstId};
 use padfn_sim::Model;
 
 use super::walk::Path;
@@ -14,31 +14,44 @@ pub(super) fn choose(pass: &PadShort, model: &Model, function: &Function, paths:
     for path in paths {
         let Some(position) = position(pass, function, &path.instructions) else { continue };
         let (ahead, pad_before) = (&path.instructions[..position], path.instructions[position]);
-        // NOPs on either side of a detour's jump count alike.
-        let earlier = ahead.iter().rev().filter_map(|&id| function.instruction(id));
-        let padding = (earlier.filter(|inst| !inst.decoded().is_jmp_short_or_near()))
-            .take_while(|inst| pass.is_nop(inst) && !function.is_alignment(inst.id()));
         let slots = model.issue_width() * (pass.cycles_wanted() - path.cycles);
         sites.entry(pad_before).or_default().push(ShortReturn {
             path: path.instructions.clone(),
             cycles: path.cycles,
             pad_before,
-            nops: slots.saturating_sub(padding.count() as u32),
+            nops: slots.saturating_sub(padding(pass, function, ahead).len() as u32),
             from: ahead.last().copied().into_iter().collect(),
         });
     }
-    let merge = |ways: Vec<ShortReturn>| {
-        let short = || ways.iter().filter(|way| way.nops > 0);
-        // No way round serves if one of them starts at the site itself.
-        let has_ways = short().all(|way| !way.from.is_empty());
-        let mut from: Vec<_> = short().filter(|_| has_ways).flat_map(|way| way.from.iter().copied()).collect();
+    let merge = |paths: Vec<ShortReturn>| {
+        let short = || paths.iter().filter(|path| path.nops > 0);
+        // Redirecting predecessors does not serve if one of the paths starts at the site itself.
+        let have_predecessors = short().all(|path| !path.from.is_empty());
+        let mut from: Vec<_> =
+            short().filter(|_| have_predecessors).flat_map(|path| path.from.iter().copied()).collect();
         from.sort_unstable();
         from.dedup();
         let chosen =
-            ways.iter().rev().max_by_key(|way| if pass.policy == Policy::Llvm { way.cycles } else { way.nops })?;
+            paths.iter().rev().max_by_key(|path| if pass.policy == Policy::Llvm { path.cycles } else { path.nops })?;
         (chosen.nops > 0).then(|| ShortReturn { from, ..chosen.clone() })
     };
     sites.into_values().filter_map(merge).collect()
+}
+
+/// The NOPs that already hold back the end of a path: those right ahead of it, whatever jumps of a detour come between, and
+/// those of an earlier stub.
+pub(super) fn padding(pass: &PadShort, function: &Function, path: &[InstId]) -> Vec<Inst> {
+    let path: Vec<_> = path.iter().filter_map(|&id| function.instruction(id)).collect();
+    let is_jump = |inst: &Inst| inst.decoded().is_jmp_short_or_near();
+    let is_padding = |inst: &Inst| pass.is_nop(inst) && !function.is_alignment(inst.id());
+    let adjacent = path.iter().rposition(|inst| !is_jump(inst) && !is_padding(inst)).map_or(0, |last| last + 1);
+    // Such a stub is a jump to it, one displaced instruction, the NOPs and a jump back.
+    let in_stub = |back: usize| {
+        let nops = path[..back].iter().rev().take_while(|inst| inst.decoded().len() == 1 && is_padding(inst)).count();
+        if path[..back - nops].iter().rev().take(2).any(is_jump) { &path[back - nops..back] } else { &[] }
+    };
+    let in_stubs = (0..adjacent).filter(|&nth| is_jump(&path[nth])).flat_map(in_stub);
+    in_stubs.chain(path[adjacent..].iter().filter(|inst| !is_jump(inst))).copied().collect()
 }
 
 /// The position of the instruction that the NOPs go ahead of: the last, unless that is within a Win64 epilog. LLVM pads no

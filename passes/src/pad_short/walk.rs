@@ -1,10 +1,11 @@
 //! Walks every path from a function's entry, until it has taken the threshold's cycles.
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use iced_x86::{FlowControl, Mnemonic};
-use padfn_binfmt::{Function, Inst, InstId};
+use padfn_binfmt::{Function, Inst, InstId, TargetSet};
 use padfn_sim::Model;
 
+use super::prefilter::leaves_stack_unread;
 use super::stack::Stack;
 use super::{PadShort, Policy};
 
@@ -13,28 +14,72 @@ pub(super) struct Path {
     pub cycles: u32,
 }
 
+/// What a path has done so far, as far as the rest of it depends on that.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Progress {
+    cycles: u32,
+    stack: Stack,
+    /// The NOPs since the last instruction that is neither a NOP nor a direct jump. They count as padding.
+    nops: u32,
+}
+
 #[derive(Clone, Copy)]
 struct Visit {
     id: InstId,
-    cycles: u32,
-    stack: Stack,
+    progress: Progress,
     /// The position of the visit that led here.
-    parent: Option<usize>,
+    parent: Option<u32>,
 }
 
-/// The paths on which the return address is loaded too early. Of those that join with equal cycles, one goes on.
+/// What a path leaves a jump by.
+#[derive(PartialEq, Eq, Hash)]
+enum Exit {
+    /// Each direct jump counts by itself, as layout may redirect it.
+    Jump(InstId),
+    /// All the jumps through one table count as one. Layout redirects none of them.
+    Table(TargetSet),
+}
+
+/// The exits that paths have taken.
+struct Taken {
+    policy: Policy,
+    /// The fewest cycles of the paths that are alike in all else.
+    fewest_cycles: HashMap<(Exit, Progress), u32>,
+}
+
+impl Taken {
+    /// Whether a path can lead to a finding that no earlier one through the same exit leads to. One that is slower cannot:
+    /// it reaches the same places from the same predecessors, and needs fewer NOPs there. LLVM pads for the slowest, though.
+    fn is_new(&mut self, exit: Exit, progress: Progress) -> bool {
+        let alike = match self.policy {
+            Policy::Shortest => Progress { cycles: 0, ..progress },
+            Policy::Llvm => Progress { nops: 0, ..progress },
+        };
+        let fewest = self.fewest_cycles.entry((exit, alike)).or_insert(u32::MAX);
+        let is_faster = progress.cycles < *fewest;
+        *fewest = progress.cycles.min(*fewest);
+        is_faster
+    }
+}
+
+/// The paths on which the return address is loaded too early, by their number of instructions. There are none if the object
+/// is past its limit on steps.
 pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -> Vec<Path> {
     // Each instruction that counts takes a cycle at least.
-    if function.leaves_stack_unread_for(pass.cycles_wanted()) {
+    if leaves_stack_unread(function, pass.cycles_wanted()) {
         return Vec::new();
     }
     let is_llvm = pass.policy == Policy::Llvm;
+    let most_nops = model.issue_width() * pass.cycles_wanted();
     let mut visits = Vec::with_capacity(16);
-    visits.push(Visit { id: function.entry(), cycles: 0, stack: Stack::AT_ENTRY, parent: None });
-    let mut joins = HashSet::default();
-    let mut chosen = Vec::new();
+    let at_entry = Progress { cycles: 0, stack: Stack::AT_ENTRY, nops: 0 };
+    visits.push(Visit { id: function.entry(), progress: at_entry, parent: None });
+    let mut taken = Taken { policy: pass.policy, fewest_cycles: HashMap::default() };
+    let (mut chosen, mut meter) = (Vec::new(), function.step_meter());
     for position in 0.. {
-        let Some(&Visit { id, cycles, stack, .. }) = visits.get(position) else { break };
+        let Some(&Visit { id, progress: Progress { cycles, stack, nops }, .. }) = visits.get(position as usize) else {
+            break;
+        };
         let Some(inst) = function.instruction(id).filter(|_| cycles < pass.cycles_wanted()) else { continue };
         if inst.decoded().mnemonic() == Mnemonic::Ret || !is_llvm && stack.is_return_address_read_by(&inst) {
             chosen.push(position);
@@ -46,26 +91,37 @@ pub(super) fn early_loads(pass: &PadShort, model: &Model, function: &Function) -
         else {
             continue;
         };
-        let next = function.next(&inst).filter(|_| !calls_next(function, &inst));
-        let stack = stack.after(&inst);
+        let nops = match pass.is_nop(&inst) {
+            true => most_nops.min(nops + 1),
+            false if inst.decoded().is_jmp_short_or_near() => nops,
+            false => 0,
+        };
+        let onward = Progress { cycles, stack: stack.after(&inst), nops };
         let jumps_behind = if is_llvm { jumps_in_block(model, function, &inst) } else { 0 };
-        for id in function.targets(&inst) {
-            if !function.is_cold(id) && joins.insert((inst.id(), id, cycles + jumps_behind, stack)) {
-                visits.push(Visit { id, cycles: cycles + jumps_behind, stack, parent: Some(position) });
-            }
+        let jumped = Progress { cycles: cycles + jumps_behind, ..onward };
+        let mut targets = function.targets_through(&inst, |table| taken.is_new(Exit::Table(table), jumped));
+        if !meter.take(1 + targets.len()) {
+            return Vec::new();
         }
-        visits.extend(next.map(|id| Visit { id, cycles, stack, parent: Some(position) }));
+        let is_direct = inst.decoded().flow_control() != FlowControl::IndirectBranch;
+        if is_direct && !targets.is_empty() && !taken.is_new(Exit::Jump(id), jumped) {
+            targets.clear();
+        }
+        let warm = targets.into_iter().filter(|&id| !function.is_cold(id));
+        visits.extend(warm.map(|id| Visit { id, progress: jumped, parent: Some(position) }));
+        let next = function.next(&inst).filter(|_| !calls_next(function, &inst));
+        visits.extend(next.map(|id| Visit { id, progress: onward, parent: Some(position) }));
     }
     if chosen.is_empty() || function.is_cold(function.entry()) || !function.has_return_address() {
         return Vec::new();
     }
-    let path = |last: usize| {
-        let mut instructions: Vec<_> =
-            std::iter::successors(Some(last), |&at| visits[at].parent).map(|at| visits[at].id).collect();
+    let path = |last: u32| {
+        let back = std::iter::successors(visits.get(last as usize), |visit| visits.get(visit.parent? as usize));
+        let mut instructions: Vec<_> = back.map(|visit| visit.id).collect();
         instructions.reverse();
-        Path { instructions, cycles: visits[last].cycles }
+        meter.take(instructions.len()).then(|| Path { instructions, cycles: visits[last as usize].progress.cycles })
     };
-    chosen.into_iter().map(path).collect()
+    chosen.into_iter().map(path).collect::<Option<_>>().unwrap_or_default()
 }
 
 /// Whether this is the `call 1f` of `call 1f; 1: pop`.

@@ -1,6 +1,8 @@
 //! Makes the files in `sim/models/llvm` again: `cargo run -p padfn-sim --example generate-models [FOLDER]`.
 //! It needs a C++ compiler and LLVM 22's library and headers (Debian: `llvm-22-dev`).
 
+#[path = "../../src/form/build.rs"]
+mod build;
 #[path = "../../src/form/classify.rs"]
 mod classify;
 mod describe;

@@ -31,6 +31,7 @@ impl Shape {
             (Self::THREE_PART, indexed_lea && based),
             (Self::SCALED, indexed_lea && instruction.memory_index_scale() != 1),
             (Self::OF_ZERO, carries && !memory && instruction.try_immediate(1).is_ok_and(|value| value == 0)),
+            (Self::RELATIVE, instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand()),
         ];
         Shape(bits.iter().fold(0, |shape, &(bit, set)| shape | if set { bit } else { 0 }))
     }

@@ -1,12 +1,14 @@
 //! Instruction forms: an opcode together with a [`Shape`]. This is all that is known of a form whatever the
 //! processor: its class, the registers that it reads and writes, and its spelling.
 
+mod build;
 mod classify;
 mod operand;
 mod register;
 mod shape;
 mod text;
 
+pub(crate) use build::build;
 pub(crate) use register::{Reg, Role};
 pub(crate) use shape::Shape;
 pub(crate) use text::text;
@@ -69,8 +71,10 @@ pub(crate) struct Operands {
 impl Operands {
     fn parse(line: &str) -> Operands {
         let fields: Vec<&str> = line.split('|').collect();
-        let roles =
-            |field: &str| field.split_whitespace().map(|role| role.parse().expect("a generated role")).collect();
+        // LLVM has one name for the pair of masks that `vp2intersect` writes.
+        let role =
+            |name: &str| if name == "k2_k3" { Role::Operand(0) } else { name.parse().expect("a generated role") };
+        let roles = |field: &str| field.split_whitespace().map(role).collect();
         let has = |effect: &str| fields[2].split(' ').any(|word| word == effect);
         Operands {
             writes: roles(fields[0]),
@@ -91,4 +95,10 @@ pub(crate) fn operands(instruction: &Instruction) -> Option<&'static Operands> {
     });
     let (line, parsed) = &ALL[usize::from(row_of(instruction)?.operands)];
     Some(parsed.get_or_init(|| Operands::parse(line)))
+}
+
+#[test]
+fn the_operands_of_every_form_can_be_read() {
+    let all = include_str!("../../models/llvm/operands.txt").lines().map(Operands::parse);
+    assert!(all.filter(|operands| operands.loads).count() > 50);
 }

@@ -6,8 +6,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shape(pub u16);
 
-const WORDS: [&str; 10] =
-    ["mem", "bcst", "mask", "zeroing", "round", "lock", "same", "three-part", "scaled", "of-zero"];
+const WORDS: [&str; 11] =
+    ["mem", "bcst", "mask", "zeroing", "round", "lock", "same", "three-part", "scaled", "of-zero", "relative"];
 
 impl Shape {
     pub const MEMORY: u16 = 1;
@@ -24,6 +24,8 @@ impl Shape {
     pub const SCALED: u16 = 1 << 8;
     /// An `adc` or `sbb` of the constant zero.
     pub const OF_ZERO: u16 = 1 << 9;
+    /// A `lea` relative to the instruction pointer.
+    pub const RELATIVE: u16 = 1 << 10;
 
     /// The shape whose figures apply when a model has none for this one.
     pub fn plain(self) -> Shape {

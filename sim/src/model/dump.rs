@@ -2,12 +2,13 @@
 
 use super::parse::VERSION;
 use super::{Access, Machine, Model, RegisterClass, Timing};
-use crate::form;
-use iced_x86::Code;
+use crate::form::{self, Shape};
+use iced_x86::{Code, EncodingKind};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 const FORMS_A_LINE: usize = 4;
+pub(super) const AVX512_HEADING: &str = "# AVX-512";
 
 /// ` key=a,b`, or nothing for an empty list.
 fn list(out: &mut Formatter, key: &str, items: impl Iterator<Item = impl Display>) -> fmt::Result {
@@ -20,7 +21,8 @@ fn switches<const N: usize>(out: &mut Formatter, switches: [(&str, bool); N]) ->
     writeln!(out)
 }
 
-fn machine(out: &mut Formatter, machine: &Machine) -> fmt::Result {
+/// Under a `base`, what is off must be said too.
+fn machine(out: &mut Formatter, machine: &Machine, has_base: bool) -> fmt::Result {
     let Machine { dispatch_width, reorder_buffer, retire_width, resources, .. } = machine;
     writeln!(out, "dispatch-width {dispatch_width}\nreorder-buffer {reorder_buffer}\nretire-width {retire_width}")?;
     let name = |&resource: &u8| &resources[usize::from(resource)].name;
@@ -41,11 +43,14 @@ fn machine(out: &mut Formatter, machine: &Machine) -> fmt::Result {
         switches(out, [("zero-moves-only", file.zero_moves_only)])?;
     }
     let mut mechanisms = machine.mechanisms.clone();
-    for (keyword, figure) in mechanisms.figures().into_iter().filter(|entry| *entry.1 != 0) {
+    for (keyword, figure) in mechanisms.figures().into_iter().filter(|entry| has_base || *entry.1 != 0) {
         writeln!(out, "{keyword} {figure}")?;
     }
     for (keyword, ports) in mechanisms.ports() {
         ports.iter().try_for_each(|ports| writeln!(out, "{keyword} {}", name(ports)))?;
+    }
+    for (keyword, unit) in mechanisms.units().into_iter().filter(|entry| has_base || entry.1.is_some()) {
+        writeln!(out, "{keyword} {}", unit.as_ref().map_or("none", |unit| name(unit)))?;
     }
     Ok(())
 }
@@ -68,11 +73,17 @@ impl Display for Model {
         writeln!(out, "# The built-in figures start from LLVM 22's (Apache-2.0 WITH LLVM-exception).")?;
         Some(&self.name).filter(|name| !name.is_empty()).iter().try_for_each(|name| writeln!(out, "name {name}"))?;
         self.note.iter().try_for_each(|note| writeln!(out, "note {note}"))?;
-        machine(out, &self.machine)?;
+        machine(out, &self.machine, false)?;
 
         let generated = Code::values().flat_map(|code| form::rows(code).iter().map(move |row| (code, row.shape)));
+        self.write_forms(out, generated.chain(self.by_form.keys().copied()))
+    }
+}
+
+impl Model {
+    fn write_forms(&self, out: &mut Formatter, all: impl Iterator<Item = (Code, Shape)>) -> fmt::Result {
         let mut forms: BTreeMap<u16, Vec<String>> = BTreeMap::new();
-        for (code, shape) in generated.chain(self.by_form.keys().copied()).collect::<BTreeSet<_>>() {
+        for (code, shape) in all.collect::<BTreeSet<_>>() {
             if let Some(number) = self.number_of(code, shape) {
                 forms.entry(number).or_default().push(form::name(code, shape));
             }
@@ -82,5 +93,25 @@ impl Display for Model {
             names.chunks(FORMS_A_LINE).try_for_each(|names| writeln!(out, "  forms {}", names.join(" ")))?;
         }
         Ok(())
+    }
+
+    /// A file that starts from `base`, a built-in hardware model, and lists only the forms that differ from it.
+    pub(crate) fn changes(&self, base: &Model, name: &str, note: &str) -> String {
+        let changed = |is_avx512: bool| {
+            self.by_form.keys().copied().filter(move |&(code, shape)| {
+                let names_mask = form::name(code, shape).starts_with("VEX_K");
+                self.timing_of(code, shape) != base.timing_of(code, shape)
+                    && is_avx512 == (code.encoding() == EncodingKind::EVEX || names_mask)
+            })
+        };
+        let text = fmt::from_fn(|out| {
+            writeln!(out, "padfn-model {VERSION}\nbase {} hardware\nname {name}\nnote {note}", base.name)?;
+            machine(out, &self.machine, true)?;
+            writeln!(out, "# Forms")?;
+            self.write_forms(out, changed(false))?;
+            writeln!(out, "{AVX512_HEADING}")?;
+            self.write_forms(out, changed(true))
+        });
+        text.to_string()
     }
 }

@@ -13,6 +13,8 @@ pub(crate) struct Decoders {
     pub microcode_stall: u32,
     pub uop_queue: u32,
     pub cache_width: u32,
+    pub cached_repeats: u32,
+    pub jump_erratum: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,12 +28,28 @@ pub(crate) struct Mechanisms {
     pub integer_ports: Option<u8>,
     pub branch_ports: Option<u8>,
     pub taken_branch_ports: Option<u8>,
+    /// Units that some accesses need beside their ports.
+    pub store_commit: Option<u8>,
+    pub load_bank: Option<u8>,
+    pub vector_load_unit: Option<u8>,
+    pub vector_store_unit: Option<u8>,
     pub load_latency: u32,
     pub chase_latency: u32,
     pub vector_load_latency: u32,
     pub wide_load_latency: u32,
     pub forwarding_latency: u32,
     pub failed_forwarding_latency: u32,
+    pub vector_forwarding_latency: u32,
+    pub forwarding_interval: u32,
+    pub failed_forwarding_interval: u32,
+    pub memory_renaming: u32,
+    pub renames_bytes: u32,
+    pub renames_indexed: u32,
+    pub renames_updates: u32,
+    pub immediate_folding: u32,
+    pub adder_bypass: u32,
+    pub macro_ops: u32,
+    pub branch_fusion: u32,
     pub indexed_fusion: u32,
     pub integer_move_elimination: u32,
     pub vector_move_elimination: u32,
@@ -53,12 +71,25 @@ impl Mechanisms {
             ("microcode-stall", &mut decoders.microcode_stall),
             ("uop-queue", &mut decoders.uop_queue),
             ("uop-cache-width", &mut decoders.cache_width),
+            ("cached-repeats", &mut decoders.cached_repeats),
+            ("jump-erratum", &mut decoders.jump_erratum),
             ("load-latency", &mut self.load_latency),
             ("chase-latency", &mut self.chase_latency),
             ("vector-load-latency", &mut self.vector_load_latency),
             ("wide-load-latency", &mut self.wide_load_latency),
             ("forwarding-latency", &mut self.forwarding_latency),
             ("failed-forwarding-latency", &mut self.failed_forwarding_latency),
+            ("vector-forwarding-latency", &mut self.vector_forwarding_latency),
+            ("forwarding-interval", &mut self.forwarding_interval),
+            ("failed-forwarding-interval", &mut self.failed_forwarding_interval),
+            ("memory-renaming", &mut self.memory_renaming),
+            ("renames-bytes", &mut self.renames_bytes),
+            ("renames-indexed", &mut self.renames_indexed),
+            ("renames-updates", &mut self.renames_updates),
+            ("immediate-folding", &mut self.immediate_folding),
+            ("adder-bypass", &mut self.adder_bypass),
+            ("macro-ops", &mut self.macro_ops),
+            ("branch-fusion", &mut self.branch_fusion),
             ("indexed-fusion", &mut self.indexed_fusion),
             ("integer-move-elimination", &mut self.integer_move_elimination),
             ("vector-move-elimination", &mut self.vector_move_elimination),
@@ -76,6 +107,16 @@ impl Mechanisms {
             ("integer-ports", &mut self.integer_ports),
             ("branch-ports", &mut self.branch_ports),
             ("taken-branch-ports", &mut self.taken_branch_ports),
+        ]
+    }
+
+    /// Unlike the ports, each of these may be left out.
+    pub fn units(&mut self) -> Vec<(&'static str, &mut Option<u8>)> {
+        vec![
+            ("store-commit", &mut self.store_commit),
+            ("load-bank", &mut self.load_bank),
+            ("vector-load-unit", &mut self.vector_load_unit),
+            ("vector-store-unit", &mut self.vector_store_unit),
         ]
     }
 

@@ -82,6 +82,11 @@ impl Model {
         self.machine.is_in_order()
     }
 
+    /// Whether it splits instructions into micro-ops, as the hardware models of out-of-order processors do.
+    pub fn splits(&self) -> bool {
+        self.machine.mechanisms.splits()
+    }
+
     /// The ports and functional units, each with its number if its resource has several.
     pub fn units(&self) -> Vec<(&str, Option<u32>)> {
         fn units(resource: &Resource) -> impl Iterator<Item = (&str, Option<u32>)> {
@@ -112,6 +117,24 @@ impl Model {
 
     pub(crate) fn timing_of(&self, code: Code, shape: Shape) -> Option<&Timing> {
         self.number_of(code, shape).map(|number| &self.timings[usize::from(number)])
+    }
+
+    pub(crate) fn set_timing(&mut self, code: Code, shape: Shape, timing: Timing) {
+        let number = self.timings.iter().position(|known| *known == timing).unwrap_or_else(|| {
+            self.timings.push(timing);
+            self.timings.len() - 1
+        });
+        self.by_form.insert((code, shape), number as u16);
+    }
+
+    /// Changes the machine, unless no model file could describe the result.
+    pub(crate) fn change_machine<T>(&mut self, change: impl FnOnce(&mut Machine) -> T) -> Option<T> {
+        let mut machine = Machine::clone(&self.machine);
+        let result = change(&mut machine);
+        (machine.resources.len() <= parse::MAX_RESOURCES).then_some(())?;
+        parse::complete(&mut machine, parse::Origin::Written).ok()?;
+        self.machine = Arc::new(machine);
+        Some(result)
     }
 
     fn number_of(&self, code: Code, shape: Shape) -> Option<u16> {

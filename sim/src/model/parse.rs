@@ -11,9 +11,10 @@ use std::sync::{Arc, LazyLock};
 
 type Result<T, E = String> = std::result::Result<T, E>;
 
-pub(super) const VERSION: &str = "1";
+/// Version 2 differs only in what `base CPU hardware` stands for.
+pub(super) const VERSION: u32 = 2;
 /// Resources and their units are kept in 64-bit sets.
-const MAX_RESOURCES: usize = 64;
+pub(super) const MAX_RESOURCES: usize = 64;
 
 /// Who wrote the text. Class numbers change with the generated data, so only that may use them.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,10 +35,11 @@ pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
         let mut words = text.split('#').next().unwrap_or_default().split_ascii_whitespace();
         Some((line, words.next()?, words))
     });
-    let mut last = match lines.next().map(|(line, keyword, mut words)| (line, keyword, words.next())) {
-        Some((line, "padfn-model", Some(VERSION))) => line,
+    let (mut last, version) = match lines.next().map(|(line, keyword, mut words)| (line, keyword, words.next())) {
+        Some((line, "padfn-model", Some("1"))) => (line, 1),
+        Some((line, "padfn-model", Some("2"))) => (line, VERSION),
         Some((line, "padfn-model", version)) => {
-            let cause = format!("this padfn reads models of version {VERSION}, not `{}`", version.unwrap_or_default());
+            let cause = format!("this padfn reads models of version 1 and 2, not `{}`", version.unwrap_or_default());
             return Err(Error::Model { line, cause });
         }
         other => {
@@ -47,7 +49,7 @@ pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
     };
     let mut lines = lines.peekable();
     let mut model = match lines.next_if(|line| line.1 == "base") {
-        Some((line, _, words)) => base(words).map_err(|cause| Error::Model { line, cause })?,
+        Some((line, _, words)) => base(words, version).map_err(|cause| Error::Model { line, cause })?,
         None => {
             let (name, machine, note, timings, by_class, by_form) = Default::default();
             Model { name, machine, note, timings, by_class, by_form }
@@ -67,7 +69,7 @@ pub(super) fn parse(text: &str, origin: Origin) -> Result<Model, Error> {
         .map_err(|cause| Error::Model { line: last, cause })
 }
 
-fn base(mut words: Words) -> Result<Model> {
+fn base(mut words: Words, version: u32) -> Result<Model> {
     let name = words.next().ok_or("`base` needs a value")?;
     let fidelity = match words.next() {
         None | Some("llvm") => Fidelity::Llvm,
@@ -75,7 +77,7 @@ fn base(mut words: Words) -> Result<Model> {
         Some(word) => return Err(unknown(word)),
     };
     finished(words)?;
-    Ok(Model { note: None, ..Model::built_in(name, fidelity).map_err(|error| error.to_string())? })
+    Ok(Model { note: None, ..Model::built_in_as_of(name, fidelity, version).map_err(|error| error.to_string())? })
 }
 
 fn finished(mut words: Words) -> Result<()> {
@@ -87,7 +89,7 @@ fn statement(model: &mut Model, keyword: &str, mut words: Words, origin: Origin)
     let latest = (model.timings.len() as u16).checked_sub(1).ok_or("no `timing` line comes before this one");
     let machine = Arc::make_mut(&mut model.machine);
     match keyword {
-        "base" => return Err(format!("`base` comes straight after `padfn-model {VERSION}`")),
+        "base" => return Err("`base` comes straight after `padfn-model`".into()),
         "name" => model.name = word()?.into(),
         "note" => model.note = Some(words.by_ref().collect::<Vec<_>>().join(" ")),
         "dispatch-width" => machine.dispatch_width = number(word()?)?,
@@ -122,6 +124,8 @@ fn mechanism(model: &mut Model, keyword: &str, value: Result<&str>) -> Result<()
         *figure = number(value?)?;
     } else if let Some((_, choice)) = mechanisms.ports().into_iter().find(|known| known.0 == keyword) {
         *choice = Some(port?);
+    } else if let Some((_, choice)) = mechanisms.units().into_iter().find(|known| known.0 == keyword) {
+        *choice = if value? == "none" { None } else { Some(port?) };
     } else {
         return Err(format!("unknown keyword `{keyword}`"));
     }
@@ -222,7 +226,7 @@ fn declare_resources<'t>(model: &mut Model, names: impl Iterator<Item = &'t str>
 }
 
 /// Checks what no one line can show, and works out the layout.
-fn complete(machine: &mut Machine, origin: Origin) -> Result<()> {
+pub(super) fn complete(machine: &mut Machine, origin: Origin) -> Result<()> {
     let is_group = |&member: &u8| !machine.resources[usize::from(member)].members.is_empty();
     if let Some(group) = machine.resources.iter().find(|group| group.members.iter().any(is_group)) {
         return Err(format!("the group `{}` has a group among its members", group.name));

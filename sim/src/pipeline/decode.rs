@@ -1,7 +1,8 @@
 //! The front end of Intel's big cores, after the descriptions in the uiCA and Facile papers (Abel, Reineke and others).
 //!
 //! A block that ends in a branch is a loop, and runs from the micro-op cache. Any other is taken to be laid out end to
-//! end, starting on a fetch boundary, and goes through the predecoder and the decoders.
+//! end, starting on a fetch boundary, and goes through the predecoder and the decoders, unless the model caches it too.
+//! `program::encoding` decides the way of each instruction.
 
 use crate::model::Decoders;
 use crate::program::{Encoding, Op, Program};
@@ -18,7 +19,6 @@ struct Cursor {
 pub(super) struct Decoding<'a> {
     limits: &'a Decoders,
     code: &'a [Encoding],
-    is_loop: bool,
     predecode: Cursor,
     /// Where the next instruction to predecode starts, from the start of the current fetch block.
     offset: i32,
@@ -37,9 +37,8 @@ impl<'a> Decoding<'a> {
         Decoding {
             limits,
             code: &program.encodings,
-            is_loop: program.is_loop,
             predecode: Cursor::default(),
-            offset: 0,
+            offset: program.encodings[0].entered_at.map_or(0, i32::from),
             predecoder_pause: 0,
             prefix_paid: false,
             marked: VecDeque::new(),
@@ -50,7 +49,7 @@ impl<'a> Decoding<'a> {
     }
 
     pub fn deliver(&mut self, end: u64) -> u64 {
-        if self.is_loop {
+        if self.code[self.predecode.instruction].is_cached && self.marked.is_empty() {
             self.read_cache(end);
         } else {
             self.mark(end);
@@ -71,6 +70,7 @@ impl<'a> Decoding<'a> {
         let Cursor { instruction, sequence } = self.predecode;
         let sequence = sequence + u64::from(self.code[instruction].ops);
         self.predecode = Cursor { instruction: (instruction + 1) % self.code.len(), sequence };
+        self.offset = self.code[self.predecode.instruction].entered_at.map_or(self.offset, i32::from);
         instruction
     }
 
@@ -79,17 +79,17 @@ impl<'a> Decoding<'a> {
         self.queued_uops += encoding.slots;
     }
 
-    /// The taken branch ends a cycle's delivery.
     fn read_cache(&mut self, end: u64) {
         let mut uops = 0;
         while self.predecode.sequence < end && self.queued_uops < self.limits.uop_queue {
             let encoding = &self.code[self.predecode.instruction];
-            if uops > 0 && uops + encoding.uops > self.limits.cache_width {
+            if !encoding.is_cached || uops > 0 && uops + encoding.uops > self.limits.cache_width {
                 break;
             }
             uops += encoding.uops;
             self.emit(encoding);
-            if self.advance() + 1 == self.code.len() {
+            self.advance();
+            if encoding.ends_cycle {
                 break;
             }
         }
@@ -107,7 +107,7 @@ impl<'a> Decoding<'a> {
         }
         for count in 0.. {
             let next = &self.code[self.predecode.instruction];
-            if self.predecode.sequence >= end {
+            if self.predecode.sequence >= end || next.is_cached {
                 return;
             }
             if self.offset + i32::from(next.length) > block {
@@ -128,6 +128,9 @@ impl<'a> Decoding<'a> {
             self.offset += i32::from(next.length);
             let instruction = self.advance();
             self.marked.push_back(instruction);
+            if next.ends_cycle {
+                return;
+            }
         }
     }
 
@@ -155,6 +158,9 @@ impl<'a> Decoding<'a> {
             (used, uops) = (used + u32::from(takes_decoder), uops + next.uops);
             if next.uops > 4 {
                 self.decoder_pause = next.uops.div_ceil(4) - 1 + self.limits.microcode_stall;
+                break;
+            }
+            if next.ends_cycle {
                 break;
             }
         }

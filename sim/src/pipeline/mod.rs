@@ -130,6 +130,39 @@ pub(crate) fn simulate(
     })
 }
 
+/// Iterations that fill the reorder buffer a few times over. For a short block, most periods divide their number.
+fn settling_iterations(machine: &Machine, program: &Program) -> u32 {
+    match (4 * machine.reorder_buffer.max(100) / program.ops.len() as u32).max(4) {
+        few @ ..12 => few,
+        some @ ..60 => some.next_multiple_of(12),
+        many => many.next_multiple_of(120),
+    }
+}
+
+/// The cycles of an iteration once the pipeline is full. The difference of two runs leaves out its filling and draining.
+pub(crate) fn steady_cycles(machine: &Machine, program: &Program, options: &Options) -> Result<f64, Error> {
+    let iterations = settling_iterations(machine, program);
+    let run =
+        |iterations| simulate(machine, program, &Options { iterations, views: Vec::new(), ..options.clone() }, &mut ());
+    Ok(run(2 * iterations)?.saturating_sub(run(iterations)?) as f64 / f64::from(iterations))
+}
+
+/// The cycles in which the front end delivers an iteration, if dispatch takes all that it gets.
+pub(crate) fn front_end_cycles(machine: &Machine, program: &Program, options: &Options) -> f64 {
+    let iterations = settling_iterations(machine, program);
+    let run = |iterations: u32| {
+        let (mut front, mut ops) = (FrontEnd::new(machine, program, options), program.ops.iter().cycle());
+        let (end, mut taken, mut cycles) = (program.ops.len() as u64 * u64::from(iterations), 0, 0u64);
+        while taken < end {
+            let delivered = front.deliver(end);
+            ops.by_ref().take((delivered - taken) as usize).for_each(|op| front.consume(op));
+            (taken, cycles) = (delivered, cycles + 1);
+        }
+        cycles
+    };
+    (run(2 * iterations) - run(iterations)) as f64 / f64::from(iterations)
+}
+
 /// `None` if the run gets to operation `horizon`, short of its end, with no period found.
 fn run<'a>(
     mut core: impl Core<'a>,

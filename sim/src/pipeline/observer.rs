@@ -22,11 +22,11 @@ pub(crate) enum Stall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// `rank` orders the sources of one operation. `write` is the producer's.
-    Register {
-        rank: u8,
-        write: u8,
-    },
+    Register { rank: u8, write: u8 },
+    /// The order of memory operations.
     Memory,
+    /// A load reads what the producer stored.
+    Forwarding,
 }
 
 /// What held operations back, in a cycle in which the scheduler took in more than it issued.

@@ -191,6 +191,7 @@ impl<'a> OutOfOrder<'a> {
                 backlog.on_registers.extend((slot.registers_ready > now).then_some(sequence));
                 backlog.on_memory.extend((slot.memory_ready > now).then_some(sequence));
             }
+            backlog.on_memory.extend((slot.stores_awaited != 0 && slot.dispatched < now).then_some(sequence));
         }
         backlog
     }

@@ -4,7 +4,7 @@ use super::observer::{Cause, Observer};
 use super::window::Window;
 use crate::model::bits;
 use crate::model::{MAX_REGISTER_FILES, Machine};
-use crate::program::{Op, PARTS, Place};
+use crate::program::{Op, PARTS, Place, Write};
 
 /// A sequence number plus one, above the index of one of that operation's writes. Zero for none.
 type Producer = u64;
@@ -159,7 +159,8 @@ fn link(window: &mut Window, producer: Producer, late: i32, rank: u8, now: u64, 
     let Some((producer, write)) = unpack(producer) else { return };
     let cause = Cause::Register { rank, write };
     if producer >= window.head {
-        let latency = window.op(producer).writes[usize::from(write)].latency;
+        let Write { latency, is_memory, .. } = window.op(producer).writes[usize::from(write)];
+        let cause = if is_memory { Cause::Forwarding } else { cause };
         window.depend(producer, i64::from(latency) - i64::from(late), cause, now, observer);
     } else if late < 0
         && let Some(done) = window.finished(producer)

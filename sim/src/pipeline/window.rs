@@ -27,6 +27,8 @@ pub(crate) struct Slot {
     pub waiting: u32,
     /// Register dependencies that wait for this one to issue.
     pub users: u32,
+    /// Those of its producers that are stores, and have not issued.
+    pub stores_awaited: u8,
     pub dispatched: u64,
     pub registers_ready: u64,
     pub memory_ready: u64,
@@ -94,7 +96,7 @@ impl<'a> Window<'a> {
         self.tail += 1;
         self.next_op = if op + 1 == self.program.ops.len() { 0 } else { op + 1 };
         let slot = self.slot_mut(sequence);
-        (slot.op, slot.users, slot.eliminated, slot.zeros) = (op as u32, 0, false, 0);
+        (slot.op, slot.users, slot.stores_awaited, slot.eliminated, slot.zeros) = (op as u32, 0, 0, false, 0);
         (slot.dispatched, slot.registers_ready, slot.memory_ready) = (now, now, now);
         (slot.issued, slot.done, slot.waiting, slot.first_edge) = (NEVER, NEVER, 0, None);
         sequence
@@ -120,7 +122,9 @@ impl<'a> Window<'a> {
             let slot = self.slot_mut(producer);
             slot.first_edge = Some(at);
             slot.users += u32::from(cause != Cause::Memory);
-            self.slot_mut(consumer).waiting += 1;
+            let slot = self.slot_mut(consumer);
+            slot.waiting += 1;
+            slot.stores_awaited += u8::from(cause == Cause::Forwarding);
         } else {
             // Between finishing and retiring, llvm-mca stops a result's clock. Only a source that is needed early
             // can tell.
@@ -140,7 +144,8 @@ impl<'a> Window<'a> {
         observer: &mut impl Observer,
     ) {
         let slot = self.slot_mut(consumer);
-        let ready = if cause == Cause::Memory { &mut slot.memory_ready } else { &mut slot.registers_ready };
+        let ready =
+            if matches!(cause, Cause::Register { .. }) { &mut slot.registers_ready } else { &mut slot.memory_ready };
         *ready = (*ready).max(now + cycles.max(0) as u64);
         if observer.wants_backlog() {
             let (register, cycles) = match cause {
@@ -151,6 +156,8 @@ impl<'a> Window<'a> {
                     (write.register, if rank == 0 { whole } else { cycles })
                 }
                 Cause::Memory => (None, cycles),
+                // The store's data is there as soon as it issues. What the load waits for is that.
+                Cause::Forwarding => (None, cycles.max((self.slot(consumer).dispatched < now).into())),
             };
             if cycles > 0 {
                 observer.waits(consumer, producer, cause, register, cycles as u64);
@@ -177,6 +184,7 @@ impl<'a> Window<'a> {
             self.wait(edge.consumer, sequence, edge.cause, edge.delay.into(), now, observer);
             let consumer = self.slot_mut(edge.consumer);
             consumer.waiting -= 1;
+            consumer.stores_awaited -= u8::from(edge.cause == Cause::Forwarding);
             if consumer.waiting == 0 {
                 woken(edge.consumer, consumer);
             }

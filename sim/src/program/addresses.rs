@@ -15,6 +15,9 @@ pub(super) struct Access {
     pub size: u64,
     /// Its base comes straight from a load, and has no index and a small offset. Such an address is looked up sooner.
     pub chases: bool,
+    /// Its address in this iteration, and in the one before.
+    pub start: Value,
+    pub previous: Value,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +26,10 @@ pub(super) struct Source {
     pub store: usize,
     /// The store holds all the bytes of the load, so it can be forwarded.
     pub covers: bool,
+    /// What the store writes is computed from what this load read the time before.
+    pub recurs: bool,
+    /// The store began at the same byte.
+    pub starts_alike: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,10 +42,10 @@ pub(super) struct Traffic {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct Value {
+pub(super) struct Value {
     /// Zero for none.
-    unknown: u32,
-    constant: u64,
+    pub unknown: u32,
+    pub constant: u64,
 }
 
 impl Value {
@@ -81,13 +88,20 @@ fn reads(access: OpAccess) -> bool {
     matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
-fn writes(access: OpAccess) -> bool {
+pub(crate) fn writes(access: OpAccess) -> bool {
     matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
 fn access(memory: &UsedMemory) -> Access {
     let size = memory.memory_size().size().clamp(1, 64) as u64;
-    Access { base: memory.base(), index: memory.index(), size, chases: false }
+    Access {
+        base: memory.base(),
+        index: memory.index(),
+        size,
+        chases: false,
+        start: Value::default(),
+        previous: Value::default(),
+    }
 }
 
 /// A number as assemblers write it, or a product of such.
@@ -104,7 +118,7 @@ fn literal(text: &str) -> Option<u64> {
 }
 
 /// Parts a sum such as `8+x-4` into its other terms, each with its sign, and the total of its numbers.
-fn symbols_and_constant(sum: &str) -> (String, u64) {
+pub(crate) fn symbols_and_constant(sum: &str) -> (String, u64) {
     let (mut symbols, mut constant) = (String::new(), 0u64);
     let (mut start, mut depth) = (0, 0);
     for (at, letter) in sum.char_indices().chain([(sum.len(), '+')]) {
@@ -234,12 +248,18 @@ impl State {
             let is_simple = memory.index() == Register::None && memory.displacement() < 2048;
             load.chases = is_simple && self.just_loaded.contains(&memory.base().full_register());
             let (start, size) = (self.address(statement, memory), access(memory).size);
+            load.start = start;
             let stores: Vec<Option<Stored>> =
                 (0..size).map(|byte| self.bytes.get(&start.plus(byte)).copied()).collect();
             let latest = stores.iter().flatten().max_by_key(|stored| stored.time).copied();
             let covers = stores.iter().all(|&stored| stored == latest);
             let recent = latest.filter(|stored| time - stored.time <= length);
-            traffic.source = recent.map(|stored| Source { store: stored.time % length, covers });
+            traffic.source = recent.map(|stored| Source {
+                store: stored.time % length,
+                covers,
+                recurs: false,
+                starts_alike: stored.start == start,
+            });
             loaded = match latest {
                 Some(stored) if covers && stored.start == start && stored.size == size => stored.value,
                 Some(stored) => self.number(Recipe::Computed(position, Register::None, vec![start, stored.value])),
@@ -251,6 +271,7 @@ impl State {
         let result = self.result(statement, loaded);
         if let Some(memory) = store {
             let (start, size) = (self.address(statement, memory), access(memory).size);
+            traffic.store = Some(Access { start, ..access(memory) });
             let value =
                 result.unwrap_or_else(|| self.number(Recipe::Computed(position, Register::None, inputs.clone())));
             self.bytes.extend((0..size).map(|byte| (start.plus(byte), Stored { time, start, size, value })));
@@ -278,21 +299,66 @@ impl State {
     }
 }
 
-/// What each instruction loads and stores, once the block has settled into its repetition.
-pub(super) fn traffic(block: &[Statement], is_loop: bool, iterations: u32) -> Vec<Traffic> {
+/// What each instruction loads and stores, once the block has settled into its repetition. Unless it `stays` in one
+/// place, each copy lies behind the one before.
+pub(super) fn traffic(block: &[Statement], stays: bool, iterations: u32) -> Vec<Traffic> {
     const SETTLING: u32 = 3;
     let (mut state, mut factory) = (State::default(), InstructionInfoFactory::new());
     let size: usize = block.iter().map(|statement| statement.bytes().len()).sum();
-    let mut traffic = Vec::new();
+    let mut traffic: Vec<Traffic> = Vec::new();
     for iteration in 0..iterations.min(SETTLING) as usize {
-        state.shift = if is_loop { 0 } else { (iteration * size) as u64 };
+        state.shift = if stays { 0 } else { (iteration * size) as u64 };
         let times = (iteration * block.len()..).zip(block);
-        traffic = times.map(|(time, statement)| state.run(statement, time, block.len(), &mut factory)).collect();
+        let run = times.map(|(time, statement)| state.run(statement, time, block.len(), &mut factory));
+        let earlier = std::mem::replace(&mut traffic, run.collect());
+        for (now, earlier) in traffic.iter_mut().zip(earlier) {
+            for (now, earlier) in
+                [now.load.as_mut().zip(earlier.load), now.store.as_mut().zip(earlier.store)].into_iter().flatten()
+            {
+                now.previous = earlier.start;
+            }
+        }
     }
+    let mut budget = RECURRENCE_STEPS;
     for at in 0..traffic.len() {
         if let Some(source) = traffic[at].source {
             traffic[source.store].is_source = true;
+            let recurs = feeds(block, at, source.store, &mut factory, &mut budget);
+            traffic[at].source = Some(Source { recurs, ..source });
         }
     }
     traffic
+}
+
+/// The instructions that are looked at in one block, to find its recurrences through memory.
+const RECURRENCE_STEPS: usize = 1 << 16;
+
+/// Whether the value of the load reaches the next run of the store through registers, with some computation.
+fn feeds(
+    block: &[Statement],
+    load: usize,
+    store: usize,
+    factory: &mut InstructionInfoFactory,
+    budget: &mut usize,
+) -> bool {
+    let distance = (store + block.len() - load) % block.len();
+    let Some(left) = budget.checked_sub(distance).filter(|_| distance > 0) else { return distance == 0 };
+    *budget = left;
+    // Each register that holds something of the load, and whether that has been computed with.
+    let mut reached: HashMap<Register, bool> = HashMap::new();
+    let mut carried = None;
+    for (step, Statement { instruction, .. }) in block.iter().cycle().skip(load).take(distance + 1).enumerate() {
+        let used = factory.info(instruction).used_registers();
+        let sources = used.iter().filter(|used| reads(used.access()));
+        let input = sources.filter_map(|used| reached.get(&used.register().full_register()).copied()).max();
+        let copies = super::fusion::only_transfers(instruction) || super::fusion::uses_stack_engine(instruction);
+        carried = input.or((step == 0).then_some(false)).map(|computed| computed || !copies);
+        for register in used.iter().filter(|used| writes(used.access())).map(|used| used.register().full_register()) {
+            match carried.filter(|_| register != Register::RSP) {
+                Some(computed) => reached.insert(register, computed),
+                None => reached.remove(&register),
+            };
+        }
+    }
+    carried == Some(true)
 }

@@ -1,4 +1,4 @@
-//! What Intel's big cores do to an instruction before it reaches a port: they fuse it, part it again, or eliminate it.
+//! What a core does to an instruction before it reaches a port: they fuse it, part it again, or eliminate it.
 
 use crate::model::Mechanisms;
 use iced_x86::{ConditionCode, EncodingKind, Instruction, Mnemonic, OpKind, Register};
@@ -23,9 +23,23 @@ pub(super) fn is_fusible(instruction: &Instruction) -> bool {
     }
 }
 
+/// Zen fuses on any condition.
+fn is_fusible_on_zen(instruction: &Instruction, level: u32) -> bool {
+    use Mnemonic::*;
+    let has_both = has_immediate(instruction) && has_memory(instruction) && instruction.memory_displ_size() != 0;
+    match instruction.mnemonic() {
+        Cmp | Test => level >= 1 && !has_both && !instruction.is_ip_rel_memory_operand(),
+        Add | Sub | And | Or | Xor | Inc | Dec => level >= 2 && !has_memory(instruction),
+        _ => false,
+    }
+}
+
 /// Macro-fusion: the two become one micro-op.
-pub(super) fn fuses_with(first: &Instruction, branch: &Instruction) -> bool {
+pub(super) fn fuses_with(first: &Instruction, branch: &Instruction, mechanisms: &Mechanisms) -> bool {
     use ConditionCode::*;
+    if mechanisms.macro_ops != 0 {
+        return branch.is_jcc_short_or_near() && is_fusible_on_zen(first, mechanisms.branch_fusion);
+    }
     let condition = branch.condition_code();
     let signed = matches!(condition, e | ne | l | le | g | ge);
     branch.is_jcc_short_or_near()
@@ -70,9 +84,60 @@ impl MicroFusion {
     }
 }
 
-/// Whether renaming alone carries out the instruction.
-pub(super) fn is_eliminated(instruction: &Instruction, mechanisms: &Mechanisms) -> bool {
+/// Whether the result is a 64-bit register plus a constant within `reach`, which renaming can keep beside the register.
+fn is_folded(instruction: &Instruction, reach: i64) -> bool {
+    let constant = match instruction.mnemonic() {
+        Mnemonic::Inc | Mnemonic::Dec => Some(1),
+        Mnemonic::Add | Mnemonic::Sub | Mnemonic::Mov => instruction.try_immediate(1).ok(),
+        Mnemonic::Lea if instruction.memory_base().is_gpr64() && instruction.memory_index() == Register::None => {
+            Some(instruction.memory_displacement64())
+        }
+        _ => None,
+    };
+    instruction.op0_register().is_gpr64() && constant.is_some_and(|value| (-reach..reach).contains(&(value as i64)))
+}
+
+/// Whether its form with a memory operand needs no more than a load or a store.
+pub(crate) fn only_transfers(instruction: &Instruction) -> bool {
     use Mnemonic::*;
+    let is_move =
+        matches!(instruction.mnemonic(), Mov | Movzx | Movsx | Movsxd | Movd | Movq | Movss | Movsd | Movddup | Lddqu);
+    let is_wide_move = matches!(instruction.mnemonic(), Vmovd | Vmovq | Vmovss | Vmovsd | Vmovddup | Vlddqu);
+    let spreads = matches!(instruction.mnemonic(), Vbroadcastss | Vbroadcastsd | Vpbroadcastd | Vpbroadcastq);
+    (is_move || is_wide_move || spreads || moves_whole_vector(instruction)) && !instruction.is_string_instruction()
+}
+
+fn moves_whole_vector(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(
+        instruction.mnemonic(),
+        Movaps
+            | Movapd
+            | Movups
+            | Movupd
+            | Movdqa
+            | Movdqu
+            | Vmovaps
+            | Vmovapd
+            | Vmovups
+            | Vmovupd
+            | Vmovdqa
+            | Vmovdqu
+            | Vmovdqa32
+            | Vmovdqa64
+            | Vmovdqu8
+            | Vmovdqu16
+            | Vmovdqu32
+            | Vmovdqu64
+    )
+}
+
+/// Whether renaming alone carries out the instruction.
+pub(crate) fn is_eliminated(instruction: &Instruction, mechanisms: &Mechanisms) -> bool {
+    use Mnemonic::*;
+    if is_folded(instruction, mechanisms.immediate_folding.into()) {
+        return true;
+    }
     let (to, from) = (instruction.op0_register(), instruction.op1_register());
     if from == Register::None || to.full_register() == from.full_register() || instruction.has_op_mask() {
         return false;
@@ -84,11 +149,7 @@ pub(super) fn is_eliminated(instruction: &Instruction, mechanisms: &Mechanisms) 
             let is_low_byte = from.is_gpr8() && !(Register::AH..=Register::BH).contains(&from);
             mechanisms.integer_move_elimination > 1 && is_whole(to) && is_low_byte
         }
-        Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu | Vmovaps | Vmovapd | Vmovups | Vmovupd | Vmovdqa
-        | Vmovdqu | Vmovdqa32 | Vmovdqa64 | Vmovdqu8 | Vmovdqu16 | Vmovdqu32 | Vmovdqu64 => {
-            mechanisms.vector_move_elimination != 0 && to.is_vector_register()
-        }
-        _ => false,
+        _ => mechanisms.vector_move_elimination != 0 && moves_whole_vector(instruction) && to.is_vector_register(),
     }
 }
 

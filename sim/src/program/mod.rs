@@ -3,19 +3,23 @@
 //! Under LLVM's rules an instruction is one operation. `split` makes several of it, as the processor does.
 
 mod addresses;
+mod cache;
 mod encoding;
 mod fusion;
 mod registers;
 mod split;
 
+pub(crate) use addresses::{symbols_and_constant, writes};
 pub(crate) use encoding::Encoding;
+pub(crate) use fusion::{is_eliminated, only_transfers};
 pub(crate) use registers::{PARTS, Place, Read, Write};
 
 use crate::form::{self, Operands, Role};
 use crate::model::{Demand, bits};
 use crate::model::{MAX_REGISTER_FILES, Machine, Model, Timing};
+use crate::statement::is_loop;
 use crate::{Error, Options, Statement};
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{CodeSize, Instruction, Mnemonic, Register};
 use registers::Registers;
 
 /// What llvm-mca takes a call to cost.
@@ -86,7 +90,7 @@ pub(crate) struct Program {
 #[derive(Clone, Copy)]
 struct Known<'a> {
     instruction: &'a Instruction,
-    bytes: &'a [u8],
+    statement: &'a Statement,
     timing: &'a Timing,
     operands: &'static Operands,
 }
@@ -96,27 +100,34 @@ struct Builder<'a> {
     program: Program,
     registers: Registers<'a>,
     uses: Vec<Vec<(u8, u32)>>,
+    custom_behaviour: bool,
 }
 
 impl Program {
     pub fn new(model: &Model, block: &[Statement], options: &Options) -> Result<Program, Error> {
         let known = block.iter().enumerate().map(|(index, statement)| {
-            let (instruction, bytes) = (statement.instruction(), statement.bytes());
+            let instruction = statement.instruction();
             let (timing, operands) =
                 model.timing(instruction).zip(form::operands(instruction)).ok_or(Error::Unsupported { index })?;
-            Ok(Known { instruction, bytes, timing, operands })
+            Ok(Known { instruction, statement, timing, operands })
         });
         let known = known.collect::<Result<Vec<Known>, Error>>()?;
         let machine = &model.machine;
-        let mut builder =
-            Builder { machine, program: Program::default(), registers: Registers::new(machine), uses: Vec::new() };
-        let is_jump = |last: &Instruction| last.is_jcc_short_or_near() || last.is_jmp_short_or_near() || last.is_loop();
-        builder.program.is_loop = known.last().is_some_and(|last| is_jump(last.instruction));
+        let mut builder = Builder {
+            machine,
+            program: Program::default(),
+            registers: Registers::new(machine),
+            uses: Vec::new(),
+            custom_behaviour: options.custom_behaviour,
+        };
+        builder.program.is_loop = is_loop(block);
         let is_refined = machine.mechanisms.any();
-        let traffic = is_refined.then(|| addresses::traffic(block, builder.program.is_loop, options.iterations));
+        let stays = builder.program.is_loop || machine.mechanisms.decoders.cached_repeats != 0;
+        let traffic = is_refined.then(|| addresses::traffic(block, stays, options.iterations));
         match &traffic {
             Some(traffic) if machine.mechanisms.splits() => {
                 split::lower(&mut builder, model, &known, traffic, options.call_latency)?;
+                encoding::place(&mut builder.program, block, &machine.mechanisms.decoders);
             }
             _ => {
                 for (at, one) in known.iter().enumerate() {
@@ -141,7 +152,8 @@ impl Program {
 impl Builder<'_> {
     fn lower_whole(&mut self, known: &Known, call_latency: u32, loads_return_address: bool) {
         let Known { instruction, timing, operands, .. } = *known;
-        let latency = if operands.calls { call_latency } else { timing.latency };
+        let chosen = known.statement.latency;
+        let latency = chosen.unwrap_or(if operands.calls { call_latency } else { timing.latency });
         let resolve = |role: &Role| Some((*role, role.resolve(instruction)?));
         let reads = operands.reads.iter().chain(&timing.waits).filter_map(resolve).map(|(role, register)| Read {
             late: timing.lateness(role),
@@ -149,8 +161,12 @@ impl Builder<'_> {
             ..self.registers.read(register)
         });
         let reads: Vec<Read> = reads.collect();
-        let writes = operands.writes.iter().filter_map(resolve).map(|(role, register)| {
-            self.registers.write(register, instruction, timing.result(role).unwrap_or(latency))
+        // LLVM's operands are those that are left once its custom behaviour has modelled the stack engine.
+        let moves_stack = !self.custom_behaviour && matches!(instruction.mnemonic(), Mnemonic::Push | Mnemonic::Pop);
+        let pointer = if instruction.code_size() == CodeSize::Code64 { Register::RSP } else { Register::ESP };
+        let pointer = moves_stack.then_some(Role::Fixed(pointer.into()));
+        let writes = operands.writes.iter().chain(&pointer).filter_map(resolve).map(|(role, register)| {
+            self.registers.write(register, instruction, chosen.or(timing.result(role)).unwrap_or(latency))
         });
         let writes: Vec<Write> = writes.collect();
         let op = Op {
@@ -182,6 +198,8 @@ impl Builder<'_> {
     fn push(&mut self, mut op: Op, uses: &[(u8, u32)]) {
         let (machine, program) = (self.machine, &mut self.program);
         op.instruction = program.facts.len();
+        op.load_barrier &= self.custom_behaviour;
+        op.store_barrier &= self.custom_behaviour;
         op.reorder_entries = op.reorder_entries.min(machine.reorder_buffer);
         op.demand = self.uses.iter().position(|known| known == uses).unwrap_or_else(|| {
             self.uses.push(uses.to_vec());

@@ -47,6 +47,8 @@ pub(crate) struct Write {
     pub file: u8,
     pub cost: u32,
     pub eliminable: bool,
+    /// It stands for the bytes of a store, or for the turn of a load that reads one.
+    pub is_memory: bool,
 }
 
 pub(super) struct Registers<'a> {

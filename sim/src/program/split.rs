@@ -1,15 +1,18 @@
-//! Splits each instruction into the micro-ops that load, compute and store, as Intel's big cores do.
+//! Splits each instruction into the micro-ops that load, compute and store, as the processor does.
 //!
 //! The model's figures for a form name all its ports. Those of its load and store are taken off, and what is left
 //! computes, one micro-op a port cycle. Registers are renamed whole, and the carry flag apart from the others.
+//!
+//! With `macro-ops`, as on Zen, one operation computes, and all of an instruction shares the slots that its figures give.
 
 use super::addresses::{Access, Traffic};
+use super::cache::{self, Contention};
 use super::fusion::{self, MicroFusion};
 use super::{Builder, Encoding, Facts, Known, Op, Place, Read, Write};
 use crate::Error;
 use crate::form::{Reg, Role, Shape};
 use crate::model::{Mechanisms, Model, Timing};
-use iced_x86::{FlowControl, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
 type Uses = Vec<(u8, u32)>;
 
@@ -23,11 +26,14 @@ const OTHER_FLAGS: u32 = RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | Rfla
 #[derive(Clone, Copy)]
 struct Context {
     traffic: Traffic,
+    contention: Contention,
+    /// Its load gets the register that the store wrote, with no delay.
+    is_renamed: bool,
     synchronises: bool,
     /// It takes in the branch after it.
     absorbs: bool,
     absorbed: bool,
-    /// The branch that it is or takes in closes the loop.
+    /// The branch that it is or takes in is taken.
     taken: bool,
 }
 
@@ -58,22 +64,71 @@ pub(super) fn lower<'a>(
     let mechanisms = &model.machine.mechanisms;
     let mut splitter = Splitter { builder, model, mechanisms, carry, loaded, computed, stored, ops: Vec::new() };
     let synchronisations = fusion::stack_synchronisations(block.iter().map(|known| known.instruction));
-    let mut absorbed = false;
+    let (contention, mut absorbed) = (cache::contention(traffic), false);
     for (at, known) in block.iter().enumerate() {
-        let absorbs = block.get(at + 1).is_some_and(|next| fusion::fuses_with(known.instruction, next.instruction));
-        let taken = is_loop && at + 1 + usize::from(absorbs) == block.len();
-        let context = Context { traffic: traffic[at], synchronises: synchronisations[at], absorbs, absorbed, taken };
+        let absorbs =
+            block.get(at + 1).is_some_and(|next| fusion::fuses_with(known.instruction, next.instruction, mechanisms));
+        let branch = at + usize::from(absorbs);
+        let taken = block[branch].statement.is_taken || is_loop && branch + 1 == block.len();
+        let is_renamed = cache::is_renamed(block, traffic, at, mechanisms);
+        let context = Context {
+            traffic: traffic[at],
+            contention: contention[at],
+            is_renamed,
+            synchronises: synchronisations[at],
+            absorbs,
+            absorbed,
+            taken,
+        };
         splitter.instruction(at, known, context, call_latency);
         absorbed = absorbs;
         if splitter.builder.program.ops.len() > most {
             return Err(Error::Limit(format!("the model splits this block into more than {most} micro-ops")));
         }
     }
+    if mechanisms.adder_bypass != 0 {
+        add_bypass(splitter.builder, block, mechanisms.adder_bypass);
+    }
     Ok(())
+}
+
+/// The floating-point adder's results reach it again at its latency, and every other unit `delay` cycles later.
+fn add_bypass(builder: &mut Builder, block: &[Known], delay: u32) {
+    use Mnemonic::*;
+    let adds = |op: &Op| {
+        let mnemonic = block[op.instruction].instruction.mnemonic();
+        let is_legacy = matches!(mnemonic, Addss | Addsd | Addps | Addpd | Subss | Subsd | Subps | Subpd);
+        !op.loads
+            && (is_legacy || matches!(mnemonic, Vaddss | Vaddsd | Vaddps | Vaddpd | Vsubss | Vsubsd | Vsubps | Vsubpd))
+    };
+    let mut is_sum = vec![false; builder.registers.families()];
+    let ops = &mut builder.program.ops;
+    ops.iter().for_each(|op| op.writes.iter().for_each(|write| is_sum[write.renamed.family()] = adds(op)));
+    for op in ops {
+        let adds = adds(op);
+        op.reads
+            .iter_mut()
+            .filter(|read| adds && is_sum[read.place.family()])
+            .for_each(|read| read.late += delay as i32);
+        for write in &mut op.writes {
+            is_sum[write.renamed.family()] = adds;
+            write.latency += if adds { delay } else { 0 };
+        }
+    }
 }
 
 fn one(ports: Option<u8>) -> Uses {
     ports.map(|ports| (ports, 1)).into_iter().collect()
+}
+
+fn is_vector(instruction: &Instruction) -> bool {
+    (0..instruction.op_count()).any(|at| instruction.op_register(at).is_vector_register())
+}
+
+/// The ports, and those of the units that apply.
+fn with_units(ports: Option<u8>, units: [(Option<u8>, bool); 2]) -> Uses {
+    let units = units.into_iter().filter_map(|(unit, applies)| unit.filter(|_| applies));
+    ports.into_iter().chain(units).map(|resource| (resource, 1)).collect()
 }
 
 impl<'a> Splitter<'a, '_> {
@@ -117,13 +172,17 @@ impl<'a> Splitter<'a, '_> {
         (reads, writes)
     }
 
+    fn is_eliminated(&self, known: &Known) -> bool {
+        fusion::is_eliminated(known.instruction, self.mechanisms)
+    }
+
     /// The ports of each micro-op that computes. A unit behind a port, such as the divider, goes with the first.
     fn computations(&self, known: &Known, context: Context) -> Vec<Uses> {
         let (instruction, mechanisms) = (known.instruction, self.mechanisms);
         let is_jump = !matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
         let is_near = instruction.is_jmp_short_or_near() || instruction.is_jmp_near_indirect();
         match instruction.mnemonic() {
-            _ if context.absorbed || fusion::is_eliminated(instruction, mechanisms) => return Vec::new(),
+            _ if context.absorbed || !context.absorbs && self.is_eliminated(known) => return Vec::new(),
             Mnemonic::Push | Mnemonic::Pop => return Vec::new(),
             _ if context.absorbs || instruction.is_jcc_short_or_near() => {
                 return vec![one(if context.taken { mechanisms.taken_branch_ports } else { mechanisms.branch_ports })];
@@ -132,6 +191,12 @@ impl<'a> Splitter<'a, '_> {
                 return vec![one(mechanisms.taken_branch_ports)];
             }
             _ => {}
+        }
+        if mechanisms.macro_ops != 0 {
+            let accesses = context.traffic.load.is_some() || context.traffic.store.is_some();
+            let uses = &self.on_registers(known, &context.traffic).unwrap_or(known.timing).uses;
+            let computes = !(uses.is_empty() || accesses && fusion::only_transfers(instruction));
+            return computes.then(|| uses.clone()).into_iter().collect();
         }
         let layout = &self.model.machine.layout;
         let mut uses = known.timing.uses.clone();
@@ -173,7 +238,7 @@ impl<'a> Splitter<'a, '_> {
 
     fn load_latency(&self, known: &Known, access: Access) -> u32 {
         let instruction = known.instruction;
-        let is_vector = (0..instruction.op_count()).any(|at| instruction.op_register(at).is_vector_register());
+        let is_vector = is_vector(instruction);
         match access.size {
             17.. => self.mechanisms.wide_load_latency,
             _ if is_vector && instruction.op0_register().size() > 16 => self.mechanisms.wide_load_latency,
@@ -182,20 +247,36 @@ impl<'a> Splitter<'a, '_> {
         }
     }
 
-    fn load(&mut self, known: &Known, traffic: &Traffic, access: Access) -> Op {
+    fn load(&mut self, known: &Known, context: Context, access: Access) -> (Op, Uses) {
         let (mechanisms, plain) = (self.mechanisms, self.load_latency(known, access));
+        let (source, is_vector) = (context.traffic.source, is_vector(known.instruction));
         let mut reads = self.address_reads(access);
-        reads.extend(traffic.source.and_then(|source| self.stored[source.store]).map(Read::of));
-        let latency = match traffic.source {
-            Some(source) if source.covers => {
-                (mechanisms.forwarding_latency + plain).saturating_sub(mechanisms.load_latency)
-            }
-            Some(_) => mechanisms.failed_forwarding_latency,
-            None if access.chases => mechanisms.chase_latency,
-            None => plain,
+        reads.extend(source.and_then(|source| self.stored[source.store]).map(Read::of));
+        let forwarded = match mechanisms.vector_forwarding_latency {
+            own @ 1.. if is_vector => own,
+            _ => (mechanisms.forwarding_latency + plain).saturating_sub(mechanisms.load_latency),
         };
-        let writes = vec![Write::of(self.loaded, latency)];
-        Op { uops: 1, latency, reads, writes, loads: true, load_barrier: known.operands.load_barrier, ..Op::default() }
+        let (latency, interval) = match source {
+            Some(_) if context.is_renamed => (0, 0),
+            Some(source) if source.covers => {
+                (forwarded, if source.recurs { mechanisms.forwarding_interval } else { 0 })
+            }
+            Some(_) => (mechanisms.failed_forwarding_latency, mechanisms.failed_forwarding_interval),
+            None if access.chases => (mechanisms.chase_latency, 0),
+            None => (plain, 0),
+        };
+        let mut writes = vec![Write::of(self.loaded, latency)];
+        if interval != 0 {
+            let turn = self.builder.registers.temporary();
+            reads.push(Read::of(turn));
+            writes.push(Write { is_memory: true, ..Write::of(turn, interval) });
+        }
+        let (load_barrier, units) = (
+            known.operands.load_barrier,
+            [(mechanisms.load_bank, context.contention.shares_bank), (mechanisms.vector_load_unit, is_vector)],
+        );
+        let load = Op { uops: 1, latency, reads, writes, loads: true, load_barrier, ..Op::default() };
+        (load, with_units(mechanisms.load_ports, units))
     }
 
     /// The figures that hold from the sources to the results, the load aside: those of the form on registers.
@@ -215,7 +296,7 @@ impl<'a> Splitter<'a, '_> {
             .max(1)
     }
 
-    fn store(&mut self, at: usize, known: &Known, access: Access, data: Vec<Read>) -> u32 {
+    fn store(&mut self, at: usize, known: &Known, context: Context, access: Access, data: Vec<Read>) -> u32 {
         let (mechanisms, fusion) = (self.mechanisms, MicroFusion::of_store(known.instruction, self.mechanisms));
         let ports = if access.index == Register::None {
             mechanisms.simple_store_address_ports
@@ -223,10 +304,15 @@ impl<'a> Splitter<'a, '_> {
             mechanisms.store_address_ports
         };
         let address = Op { uops: 1, latency: 1, reads: self.address_reads(access), ..Op::default() };
-        let writes = self.stored[at].map(|place| Write::of(place, 0)).into_iter().collect();
+        let writes =
+            self.stored[at].map(|place| Write { is_memory: true, ..Write::of(place, 0) }).into_iter().collect();
         let (uops, store_barrier) = ((fusion != MicroFusion::Fused).into(), known.operands.store_barrier);
         let data = Op { uops, latency: 1, reads: data, writes, stores: true, store_barrier, ..Op::default() };
-        self.ops.extend([(address, one(ports)), (data, one(mechanisms.store_data_ports))]);
+        let units = [
+            (mechanisms.store_commit, context.contention.commits),
+            (mechanisms.vector_store_unit, is_vector(known.instruction)),
+        ];
+        self.ops.extend([(address, one(ports)), (data, with_units(mechanisms.store_data_ports, units))]);
         (fusion == MicroFusion::Unlaminated).into()
     }
 
@@ -247,9 +333,12 @@ impl<'a> Splitter<'a, '_> {
         if computations.is_empty() && traffic.load.is_some() && merges {
             (computations, latency) = (vec![one(self.mechanisms.integer_ports)], 1);
         }
+        // A latency that the user chose is that of the whole instruction, so its load takes what is left.
+        let chosen = known.statement.latency;
+        latency = chosen.map_or(latency, |chosen| if traffic.load.is_some() { latency.min(chosen) } else { chosen });
         for (role, write) in &mut results {
-            write.latency =
-                timing.result(*role).filter(|_| traffic.load.is_none()).map_or(latency, |own| own.min(latency));
+            let own = timing.result(*role).filter(|_| traffic.load.is_none() && chosen.is_none());
+            write.latency = own.map_or(latency, |own| own.min(latency));
         }
         let mut writes: Vec<Write> = results.into_iter().map(|result| result.1).collect();
         // Micro-ops that appear after the decoders.
@@ -266,7 +355,9 @@ impl<'a> Splitter<'a, '_> {
 
         let (mut total, mut fusion) = (latency, MicroFusion::Apart);
         if let Some(access) = traffic.load {
-            let mut load = self.load(known, &traffic, access);
+            let (mut load, uses) = self.load(known, context, access);
+            load.latency = chosen.map_or(load.latency, |chosen| chosen - latency);
+            load.writes[0].latency = load.latency;
             if computations.is_empty() {
                 load.writes.extend(writes.drain(..).map(|write| Write { latency: load.latency, ..write }));
             }
@@ -276,14 +367,11 @@ impl<'a> Splitter<'a, '_> {
             fusion = MicroFusion::of_load(instruction, self.mechanisms, updates || compares || merges);
             total += load.latency;
             reads.push(Read::of(self.loaded));
-            self.ops.push((load, one(self.mechanisms.load_ports)));
+            self.ops.push((load, uses));
         }
         let is_bare = traffic.load.is_none() && traffic.store.is_none();
         if computations.is_empty() && is_bare {
-            computations.resize(
-                if fusion::is_eliminated(instruction, self.mechanisms) { 1 } else { timing.uops.max(1) as usize },
-                Vec::new(),
-            );
+            computations.resize(if self.is_eliminated(known) { 1 } else { timing.uops.max(1) as usize }, Vec::new());
         }
         let count = computations.len();
         late += u32::from(count > 0 && fusion == MicroFusion::Unlaminated);
@@ -296,8 +384,20 @@ impl<'a> Splitter<'a, '_> {
         }
         if let Some(access) = traffic.store {
             let data = if count > 0 && !operands.calls { vec![Read::of(self.computed)] } else { reads };
-            late += self.store(at, known, access, data);
+            late += self.store(at, known, context, access, data);
             total += 1;
+        }
+        if self.mechanisms.macro_ops != 0 {
+            late = context.synchronises.into();
+            let slots = if context.absorbed {
+                0
+            } else if self.is_eliminated(known) {
+                1
+            } else {
+                timing.uops.max(1)
+            };
+            let own = self.ops.iter_mut().skip(late as usize).enumerate();
+            own.for_each(|(number, (op, _))| op.uops = if number == 0 { slots } else { 0 });
         }
         self.finish(known, total, late);
     }

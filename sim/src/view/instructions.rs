@@ -67,7 +67,8 @@ impl InstructionInfo {
             loads: facts.operands.loads,
             stores: facts.operands.stores,
             side_effects: facts.operands.side_effects,
-            barriers: [facts.operands.load_barrier, facts.operands.store_barrier],
+            barriers: [facts.operands.load_barrier, facts.operands.store_barrier]
+                .map(|is| is && options.custom_behaviour),
             details,
         }
     }

@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 pub(crate) struct Page(pub String);
 
 /// Rounds half up to `digits` places.
-pub(super) fn rounded(value: f64, digits: i32) -> f64 {
+pub(crate) fn rounded(value: f64, digits: i32) -> f64 {
     let scale = 10f64.powi(digits);
     (value * scale + 0.5).floor() / scale
 }

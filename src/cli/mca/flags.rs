@@ -9,7 +9,7 @@ use padfn_sim::{Options, Syntax, Tables, View};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::mca::binary::Selection;
+use crate::reports::mca::binary::Selection;
 
 const EXAMPLES: &str = "\
 A flag takes one dash or two. A switch takes =false.
@@ -18,6 +18,9 @@ Examples:
   cc -O2 -S -o - dot.c | padfn mca -mcpu=skylake -timeline
   padfn mca -mcpu=znver3 libm.a --function __sin_fma --loops
   padfn mca -mcpu=haswell --hex '48 0f af c0'
+  padfn mca --measure -bottleneck-analysis loop.s
+  perf script > app.txt; padfn mca app --profile app.txt
+  padfn mca --calibrate -o here.model
   padfn mca -mcpu=skylake --dump-model -o my.model";
 
 const ALL_VIEWS: &str = "all-views";
@@ -30,7 +33,7 @@ const VIEWS: [(View, &str, &[&str], &str); 11] = [
     (View::ShowEncoding, "show-encoding", &[], "Add each instruction's bytes to its figures"),
     (View::ShowBarriers, "show-barriers", &[], "Add whether each is a memory barrier"),
     (View::ResourcePressure, "resource-pressure", &[ALL_VIEWS], "The load on each port [default: on]"),
-    (View::Timeline, "timeline", &[ALL_VIEWS], "Each instruction's way through the pipeline"),
+    (View::Timeline, "timeline", &[ALL_VIEWS], "Each instruction's stages in the pipeline"),
     (View::BottleneckAnalysis, "bottleneck-analysis", &[ALL_VIEWS], "What limits the block, and its critical sequence"),
     (View::DispatchStats, "dispatch-stats", &[ALL_VIEWS, ALL_STATS], "Why dispatch stalled"),
     (View::SchedulerStats, "scheduler-stats", &[ALL_VIEWS, ALL_STATS], "How full the scheduler was"),
@@ -87,31 +90,37 @@ pub(super) struct Flags {
     /// Write the report here [default: standard output]
     #[arg(short, value_name = "FILE", alias = "o", long)]
     pub output: Option<PathBuf>,
-    /// Write it to this file as well: as HTML, JSON or text, by the extension
+    /// Also write the report to this file; the extension chooses HTML, JSON or text
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
     /// The processor, `native`, or `help` for a list
     #[arg(long, value_name = "CPU", default_value = "native")]
     pub mcpu: String,
-    /// What the model should agree with
+    /// Whether to match real processors or llvm-mca
     #[arg(long, value_enum, default_value_t = ModelKind::Hardware)]
     pub model: ModelKind,
     /// Load the model from a file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "mcpu"])]
     pub model_file: Option<PathBuf>,
-    /// Print the model as such a file, and analyse nothing
+    /// Print the model in the format of --model-file, and exit
     #[arg(long)]
     pub dump_model: bool,
+    /// Also run each region on this processor, and print the cycles that it takes
+    #[arg(long, conflicts_with_all = ["dump_model", "instruction_tables"])]
+    pub measure: bool,
+    /// Measure this processor for a few minutes, and print a model of it. -mcpu names the model to start from
+    #[arg(long, conflicts_with_all = ["input", "hex", "Selection", "model", "model_file", "dump_model", "measure", "report"])]
+    pub calibrate: bool,
     /// `x86-64`, or `x86` for 32-bit code
     #[arg(long, value_name = "ARCH")]
     march: Option<String>,
-    /// A target triple, of which the architecture counts
+    /// A target triple; only its architecture is used
     #[arg(long, value_name = "TRIPLE")]
     mtriple: Option<String>,
-    /// Accepted for llvm-mca's sake: the model alone says which instructions there are
+    /// Ignored, for compatibility with llvm-mca
     #[arg(long, value_name = "FEATURES")]
     mattr: Vec<String>,
-    /// The dialect in which the input starts
+    /// The syntax at the start of the input
     #[arg(long, value_enum, value_name = "DIALECT", default_value_t = Dialect::Att)]
     pub x86_asm_syntax: Dialect,
     /// Print instructions in AT&T (0) or Intel (1) syntax [default: the input's]
@@ -120,7 +129,7 @@ pub(super) struct Flags {
     /// GNU as, llvm-mc or clang [default: the first of them on the PATH]
     #[arg(long, value_name = "PROGRAM")]
     pub assembler: Option<PathBuf>,
-    /// Leave instructions out, with a warning, rather than stop at them
+    /// Skip these instructions with a warning, instead of failing
     #[arg(long, value_enum, value_name = "WHICH", default_value_t = Skip::None, num_args = 0..=1, require_equals = true, default_missing_value = "any")]
     pub skip_unsupported_instructions: Skip,
 
@@ -197,6 +206,12 @@ impl Flags {
             switch("json", "Print JSON, in llvm-mca's schema", "Views"),
             switch("print-imm-hex", "Print numbers in hexadecimal", "Views"),
             switch("noalias", "Let loads pass stores that they are not known to read [default: on]", "Simulation"),
+            switch(
+                "disable-cb",
+                "Take fences for no barriers, and model no stack engine under LLVM's rules",
+                "Simulation",
+            ),
+            switch("disable-im", "Ignore LLVM-MCA-LATENCY comments", "Simulation"),
             switch("skip-ahead", "Skip whole periods once the pipeline repeats itself [default: on]", "Simulation"),
         ])
     }
@@ -210,6 +225,10 @@ impl Flags {
 
     pub fn wants_json(&self) -> bool {
         self.last(["json"]).unwrap_or(false)
+    }
+
+    pub fn takes_latencies(&self) -> bool {
+        self.last(["disable-im"]) != Some(true)
     }
 
     pub fn options(&self, in_order: bool, input_syntax: Syntax) -> Options {
@@ -229,6 +248,7 @@ impl Flags {
         options.decoder_throughput = self.decoder_throughput.unwrap_or(0);
         options.call_latency = self.call_latency;
         options.no_alias = self.last(["noalias"]).unwrap_or(true);
+        options.custom_behaviour = self.last(["disable-cb"]) != Some(true);
         options.skip_ahead = self.last(["skip-ahead"]).unwrap_or(true);
         options.hex = self.last(["print-imm-hex"]).unwrap_or(false);
         options.timeline_iterations =

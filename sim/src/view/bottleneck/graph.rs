@@ -22,6 +22,12 @@ pub(super) struct Edge {
     pub times: u64,
 }
 
+impl Edge {
+    pub fn once(from: usize, to: usize, link: Link) -> Edge {
+        Edge { from, to, link, cost: 0, times: 1 }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Graph {
     length: usize,

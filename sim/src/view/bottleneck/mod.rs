@@ -1,12 +1,20 @@
 //! What limits a block: the share of cycles lost to resources and to dependencies, and the critical sequence.
 
+mod chain;
 mod graph;
+mod limits;
 mod watch;
 
+pub(crate) use limits::tightest_limit;
+pub use limits::{Limit, LimitKind};
 pub(crate) use watch::BottleneckWatch;
 
 use super::{InstructionInfo, Page};
+use crate::model::Machine;
+use crate::program::Program;
+use crate::{Error, Options, Syntax};
 use graph::{Edge, Link};
+use limits::Limits;
 use serde_json::{Value, json};
 
 /// One step of the critical sequence.
@@ -43,12 +51,65 @@ pub struct Bottlenecks {
     /// The costliest chain of waits.
     pub critical_sequence: Vec<Dependency>,
     has_stalled: bool,
+    limits: Option<Limits>,
+}
+
+impl Dependency {
+    /// `edge` is between the three copies of a block of `length` instructions.
+    fn new(edge: Edge, length: usize, machine: &Machine, options: &Options) -> Dependency {
+        let description = match edge.link {
+            Link::Register(reg) => format!("REGISTER dependency:  {}", reg.text(options.syntax == Syntax::Intel)),
+            Link::Memory => "MEMORY dependency.".into(),
+            Link::Resource(bit) => {
+                let name = &machine.resources[machine.layout.resources[bit]].name;
+                let probability = edge.times * 100 / u64::from(options.iterations);
+                format!("RESOURCE interference:  {name} [ probability: {probability}% ]")
+            }
+        };
+        Dependency { from: edge.from % length, to: edge.to % length, description, edge }
+    }
 }
 
 impl Bottlenecks {
+    /// What limits the block, the tightest first. Only a model that splits instructions into micro-ops has any.
+    pub fn limits(&self) -> &[Limit] {
+        self.limits.as_ref().map_or(&[], |limits| &limits.all)
+    }
+
+    /// Where a chain binds, it is the critical sequence, whatever else waited beside it.
+    pub(crate) fn find_limits(&mut self, machine: &Machine, program: &Program, options: &Options) -> Result<(), Error> {
+        let (limits, chain) = Limits::find(machine, program, options)?;
+        self.limits = Some(limits);
+        let Some(chain) = chain else { return Ok(()) };
+        self.critical_sequence.clear();
+        let (length, mut copy) = (program.facts.len(), 0);
+        for step in chain.steps.iter().chain(chain.steps.first()) {
+            let [from, to] = [step.from, step.to].map(|op| program.ops[op].instruction);
+            let from = from + copy * length;
+            copy += usize::from(step.is_carried());
+            let link = step.write.register.map_or(Link::Memory, Link::Register);
+            let edge = Edge::once(from, to + copy * length, link);
+            self.critical_sequence
+                .extend((edge.from != edge.to).then(|| Dependency::new(edge, length, machine, options)));
+            if copy == 2 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn has_pressure(&self) -> bool {
+        self.has_stalled && self.pressure_cycles != 0
+    }
+
     pub(crate) fn print(&self, page: &mut Page, instructions: &[InstructionInfo]) {
-        if !self.has_stalled || self.pressure_cycles == 0 {
-            page.text("\n\nNo resource or data dependency bottlenecks discovered.\n");
+        self.limits.iter().for_each(|limits| limits.print(page));
+        if !self.has_pressure() {
+            match self.limits().iter().any(|limit| limit.is_binding && limit.kind.is_chain()) {
+                true => self.print_sequence(page, instructions),
+                false if self.limits.is_some() => {}
+                false => _ = page.text("\n\nNo resource or data dependency bottlenecks discovered.\n"),
+            }
             return;
         }
         let share = |page: &mut Page, label: &str, cycles: u64| {
@@ -89,7 +150,13 @@ impl Bottlenecks {
     }
 
     pub(crate) fn json(&self) -> Value {
-        if !self.has_stalled || self.pressure_cycles == 0 {
+        let mut report = self.pressure_json();
+        self.limits.iter().for_each(|limits| limits.add_to(&mut report));
+        report
+    }
+
+    fn pressure_json(&self) -> Value {
+        if !self.has_pressure() {
             return json!({"PressureIncreaseCycles": 0});
         }
         let edge = |&Dependency { edge, .. }: &Dependency| {

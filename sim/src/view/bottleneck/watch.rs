@@ -2,13 +2,13 @@
 
 use super::graph::{Edge, Graph, Link};
 use super::{Bottlenecks, Dependency};
+use crate::Options;
 use crate::form::Reg;
 use crate::model::{Layout, Machine, bits};
 use crate::pipeline::observer::{Backlog, Cause, Observer, Stall};
 use crate::pipeline::ports::Booking;
 use crate::pipeline::window::{Slot, Window};
 use crate::program::{Op, Program};
-use crate::{Options, Syntax};
 use std::collections::VecDeque;
 
 /// The longest wait for one source.
@@ -94,22 +94,7 @@ impl<'a> BottleneckWatch<'a> {
 
     pub fn finish(self, machine: &Machine, options: &Options) -> Bottlenecks {
         let name = |bit: usize| &machine.resources[self.layout.resources[bit]].name;
-        let dependency = |&edge: &Edge| Dependency {
-            from: edge.from % self.program.facts.len(),
-            to: edge.to % self.program.facts.len(),
-            description: match edge.link {
-                Link::Register(reg) => format!("REGISTER dependency:  {}", reg.text(options.syntax == Syntax::Intel)),
-                Link::Memory => "MEMORY dependency.".into(),
-                Link::Resource(bit) => {
-                    format!(
-                        "RESOURCE interference:  {} [ probability: {}% ]",
-                        name(bit),
-                        edge.times * 100 / self.iterations
-                    )
-                }
-            },
-            edge,
-        };
+        let dependency = |&edge: &Edge| Dependency::new(edge, self.program.facts.len(), machine, options);
         let resources =
             self.layout.bit.iter().map(|&bit| (name(bit.into()).clone(), self.in_the_way[usize::from(bit)]));
         Bottlenecks {
@@ -136,7 +121,7 @@ impl Observer for BottleneckWatch<'_> {
     fn waits(&mut self, consumer: u64, producer: u64, cause: Cause, register: Option<Reg>, cycles: u64) {
         let source = match cause {
             Cause::Register { rank, .. } => u16::from(rank) + 1,
-            Cause::Memory => 0,
+            Cause::Memory | Cause::Forwarding => 0,
         };
         let wait = Wait {
             source,

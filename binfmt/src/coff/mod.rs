@@ -1,7 +1,0 @@
-//! COFF objects, in the ordinary and the bigobj form.
-
-mod read;
-mod write;
-
-pub(crate) use read::{read, read_symbols, recognise};
-pub(crate) use write::write;

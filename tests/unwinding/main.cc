@@ -1,0 +1,3 @@
+void run_all();
+
+int main() { run_all(); }
