@@ -133,7 +133,7 @@ fn a_library_is_trained_by_its_name_and_a_program_finds_its_files() {
         padfn optimize bin/main -o main -- {} > /dev/null
         padfn optimize lib/libx.so.1.2 -o fast/libx.so.1 --stats -- bin/main
         LD_LIBRARY_PATH=fast bin/main rare | cmp - <(bin/main rare)");
-    assert!(summary.contains("calls (bypass-plt)"), "{summary}");
+    assert!(summary.contains("functions reordered (order-blocks)"), "{summary}");
 }
 
 const ELSEWHERE: u64 = 0x2000_0000_0000;

@@ -25,7 +25,7 @@ pub(super) struct Arrangement {
 }
 
 impl Arrangement {
-    pub fn new(graph: FlowGraph, counts: &Counts, reorders: bool) -> Self {
+    pub fn new(graph: FlowGraph, counts: &Counts) -> Self {
         let flow = |block: &padfn_binfmt::flow::FlowBlock| {
             let (count, last) = (counts.count_at(graph.address(block.start)), graph.address(block.last));
             let leaving = if count > 0 { counts.count_at(last) } else { 0 };
@@ -37,16 +37,19 @@ impl Arrangement {
             Flow { count, taken, fallen: if block.falls_through() { leaving.saturating_sub(taken) } else { 0 } }
         };
         let flows: Vec<_> = graph.blocks.iter().map(flow).collect();
-        let ran: Vec<_> = (0..flows.len()).filter(|&nth| nth == 0 || flows[nth].count > 0).collect();
-        let mut arrangement = Self { graph, flows, order: Vec::new() };
-        let is_sampled = counts.precision == Precision::Samples;
-        if arrangement.flows.iter().any(|flow| flow.count > 0) {
-            // Code with no sample may well run, so it goes along.
-            let copied = if is_sampled { (0..arrangement.flows.len()).collect() } else { ran.clone() };
-            let is_known = !is_sampled || ran.len() as f64 >= SAMPLED_SHARE * copied.len() as f64;
-            arrangement.order = if reorders && is_known { arrangement.best_order(&copied) } else { copied };
+        // Code with no sample may well run, so it goes along.
+        let is_copied = |&nth: &usize| nth == 0 || flows[nth].count > 0 || counts.precision == Precision::Samples;
+        let has_run = flows.iter().any(|flow| flow.count > 0);
+        let order = (0..flows.len()).filter(|_| has_run).filter(is_copied).collect();
+        Self { graph, flows, order }
+    }
+
+    /// Gives the blocks their best order.
+    pub fn reorder(&mut self) {
+        let ran = self.order.iter().filter(|&&nth| nth == 0 || self.flows[nth].count > 0).count();
+        if ran > 0 && ran as f64 >= SAMPLED_SHARE * self.order.len() as f64 {
+            self.order = self.best_order(&self.order);
         }
-        arrangement
     }
 
     /// The blocks that one leads to, each with how often.

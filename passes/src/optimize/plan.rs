@@ -14,7 +14,7 @@ use crate::counts::{Counts, Precision};
 use crate::pass::Pass;
 
 /// The coldest functions stay where they are, for as long as they hold no more than this share of the profile.
-const NEGLIGIBLE_SHARE: f64 = 0.003;
+const NEGLIGIBLE_SHARE: f64 = 0.005;
 /// Running so many bytes among other hot code is taken to save as much as one taken jump costs.
 const BYTES_PER_JUMP: f64 = 64.0;
 
@@ -56,11 +56,7 @@ impl Plan {
     pub fn new(functions: &[Function], counts: Counts, steps: &[Step]) -> Self {
         let ran = counts.by_function(functions);
         let graphs = FlowGraph::of(functions, |index| ran.contains_key(&index));
-        let arrange = |graph| Fragment {
-            arrangement: Arrangement::new(graph, &counts, steps.contains(&Step::OrderBlocks)),
-            rank: 0,
-            by_pointer: 0.0,
-        };
+        let arrange = |graph| Fragment { arrangement: Arrangement::new(graph, &counts), rank: 0, by_pointer: 0.0 };
         let mut plan = Self {
             fragments: graphs.into_par_iter().map(arrange).collect(),
             total: counts.total(),
@@ -73,8 +69,12 @@ impl Plan {
         for (position, fragment) in plan.fragments.iter().enumerate() {
             by_function.entry(fragment.arrangement.graph.function).or_default().push(position);
         }
-        by_function.retain(|_, own| plan.gains(own));
         plan.drop_coldest(&mut by_function);
+        if steps.contains(&Step::OrderBlocks) {
+            let arrangements = plan.fragments.par_iter_mut().map(|it| &mut it.arrangement);
+            arrangements.filter(|it| by_function.contains_key(&it.graph.function)).for_each(Arrangement::reorder);
+        }
+        by_function.retain(|_, own| plan.gains(own));
         let node = |(fragment, caller): (&Fragment, Option<usize>)| {
             let moves = by_function.contains_key(&fragment.arrangement.graph.function);
             let (size, weight) =

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use iced_x86::code_asm::{get_gpr64, ptr, qword_ptr, r10, r11, rsp};
-use iced_x86::{OpKind, Register};
-use padfn_binfmt::flow::{Callee, Exit, Image};
-use padfn_binfmt::{Aim, Chain, Edit, Fixup, Form, Function, InstId, Snippet};
+use padfn_binfmt::{Chain, Edit, Function, InstId};
 
 use super::arrangement::Arrangement;
 use super::plan::{Fragment, Plan};
@@ -17,12 +14,6 @@ use crate::remark::{Remark, RemarkKind};
 const LOOP_BOUNDARY: u32 = 32;
 const LOOP_ROUNDS: u64 = 8;
 const LOOP_SHARE: f64 = 1e-4;
-/// A call through a pointer is guarded if so large a share of its runs has one target, and it runs so often.
-const GUARD_SHARE: f64 = 0.8;
-const GUARD_RUNS: f64 = 100.0;
-/// `call *slot(%rip)` and `jmp *slot(%rip)`.
-const CALL_THROUGH: [u8; 6] = [0xff, 0x15, 0, 0, 0, 0];
-const JUMP_THROUGH: [u8; 6] = [0xff, 0x25, 0, 0, 0, 0];
 
 /// One pass of `optimize`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,16 +26,11 @@ pub enum Step {
     OrderFunctions,
     /// Aligns the hottest loops.
     AlignLoops,
-    /// Calls imports through their slots.
-    BypassPlt,
-    /// Calls the usual target of a pointer directly.
-    GuardCalls,
 }
 
 impl Step {
     /// Every step, in the order in which they run.
-    pub const ALL: [Self; 6] =
-        [Self::SplitCold, Self::OrderBlocks, Self::OrderFunctions, Self::AlignLoops, Self::BypassPlt, Self::GuardCalls];
+    pub const ALL: [Self; 4] = [Self::SplitCold, Self::OrderBlocks, Self::OrderFunctions, Self::AlignLoops];
 
     /// Its name on the command line and in remarks.
     pub fn name(self) -> &'static str {
@@ -53,8 +39,6 @@ impl Step {
             Self::OrderBlocks => "order-blocks",
             Self::OrderFunctions => "order-functions",
             Self::AlignLoops => "align-loops",
-            Self::BypassPlt => "bypass-plt",
-            Self::GuardCalls => "guard-calls",
         }
     }
 }
@@ -78,8 +62,6 @@ impl Pass for StepPass {
                 Step::OrderBlocks => tell_of_blocks(&fragment.arrangement, &mut outcome),
                 Step::OrderFunctions => tell_of_rank(fragment, &mut outcome),
                 Step::AlignLoops => self.align_loops(&fragment.arrangement, &mut outcome),
-                Step::BypassPlt => bypass_plt(function, &fragment.arrangement, &mut outcome),
-                Step::GuardCalls => self.guard_calls(function, &fragment.arrangement, &mut outcome),
             }
         }
         outcome
@@ -137,24 +119,6 @@ fn tell_of_rank(
     outcome.remarks.extend((!order.is_empty()).then(|| told().count("parts placed", 1)));
 }
 
-/// A call or a jump to the linker's stub does what that would. The loader still binds the import, lazily too.
-fn bypass_plt(function: &Function, Arrangement { graph, flows, order }: &Arrangement, outcome: &mut Outcome) {
-    let Some(image) = Image::around(function) else { return };
-    let calls = graph.calls.iter().filter(|call| flows[call.block as usize].count > 0);
-    let calls = calls.filter_map(|call| {
-        if let Callee::Direct(target) = call.callee { Some((call.at, target, CALL_THROUGH)) } else { None }
-    });
-    let jumps = order.iter().map(|&nth| &graph.blocks[nth]).filter(|block| block.exit == Exit::Jump);
-    for (at, target, code) in calls.chain(jumps.map(|block| (block.last, block.target, JUMP_THROUGH))) {
-        let (Some(slot), id) = (image.slot_behind(target), graph.instruction(at)) else { continue };
-        if image.may_replace(id) {
-            let fixup = Fixup::displacement(4, Form::Relative, Aim::Address(slot), 0);
-            outcome.edits.push(Snippet::from_parts(code.into(), vec![fixup], false).placed_by_graph().instead_of(id));
-            outcome.remarks.push(remark("Bypass", id).text("goes to its import with no stub").count("calls", 1));
-        }
-    }
-}
-
 impl StepPass {
     fn align_loops(&self, arrangement: &Arrangement, outcome: &mut Outcome) {
         let Arrangement { graph, flows, order } = arrangement;
@@ -189,53 +153,6 @@ impl StepPass {
         for id in heads.into_iter().filter(|_| graph.is_main) {
             outcome.edits.push(Edit::Align { id, boundary: LOOP_BOUNDARY });
             outcome.remarks.push(remark("Loop", id).text("starts a hot loop on a boundary").count("loops aligned", 1));
-        }
-    }
-
-    fn guard_calls(&self, function: &Function, Arrangement { graph, flows, .. }: &Arrangement, outcome: &mut Outcome) {
-        let Some(image) = Image::around(function) else { return };
-        for call in graph.calls.iter().filter(|call| call.callee == Callee::Indirect) {
-            let (runs, id) = (flows[call.block as usize].count as f64, graph.instruction(call.at));
-            let usual = self.plan.counts.branches_from(graph.address(call.at)).iter().max_by_key(|it| it.count);
-            let is_worth = |it: &&crate::counts::Branch| {
-                it.count as f64 >= GUARD_SHARE * runs && runs >= GUARD_RUNS && self.plan.moving.contains_key(&it.to)
-            };
-            let Some((usual, old)) =
-                usual.filter(is_worth).zip(function.instruction(id)).filter(|_| image.may_replace(id))
-            else {
-                continue;
-            };
-            let decoded = old.decoded();
-            let uses = |register: Register| {
-                [decoded.op0_register(), decoded.memory_base(), decoded.memory_index()].contains(&register)
-            };
-            let scratch = if uses(Register::R11) { r10 } else { r11 };
-            if uses(scratch.into()) || uses(Register::RSP) || !decoded.is_call_near_indirect() {
-                continue;
-            }
-            let snippet = Snippet::new(function, |code| {
-                let ([mut other, mut done], usual) = ([(); 2].map(|()| code.create_label()), Aim::Address(usual.to));
-                let (address, direct) = (code.memory(usual.clone()), code.label(usual));
-                // The call is about to overwrite this word.
-                code.mov(ptr(rsp - 8), scratch)?;
-                code.lea(scratch, address)?;
-                match get_gpr64(decoded.op0_register()).filter(|_| decoded.op0_kind() == OpKind::Register) {
-                    Some(register) => code.cmp(scratch, register)?,
-                    None => {
-                        let pointer = qword_ptr(code.memory_of(&old));
-                        code.cmp(scratch, pointer)?;
-                    }
-                }
-                code.mov(scratch, ptr(rsp - 8))?;
-                code.je(other)?;
-                code.copy(&old)?;
-                code.jmp(done)?;
-                code.set_label(&mut other)?;
-                code.call(direct)?;
-                code.set_label(&mut done)
-            });
-            outcome.edits.push(snippet.placed_by_graph().instead_of(id));
-            outcome.remarks.push(remark("Guard", id).text("calls its usual target directly").count("calls", 1));
         }
     }
 }

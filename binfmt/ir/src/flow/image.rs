@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use padfn_lift::{Lifted, mark};
 
-use super::{ENDBR64, Flags, FlowGraph, ways_in};
-use crate::{Function, InstId};
+use super::{Flags, FlowGraph, ways_in};
+use crate::Function;
 
 /// What the passes on a whole linked file ask of it.
 #[derive(Clone, Copy)]
@@ -80,20 +80,6 @@ impl<'i> Image<'i> {
     /// Whether a function may be entered from outside the file.
     pub fn may_be_called_indirectly(self, function: &Function) -> bool {
         self.0.may_be_called_indirectly(function.entry_place())
-    }
-
-    /// The slot through which the linker's stub at an address jumps, if that is all it does.
-    pub fn slot_behind(self, address: u64) -> Option<u64> {
-        const JUMPS: [&[u8]; 2] = [&[0xff, 0x25], &[0xf2, 0xff, 0x25]];
-        let stub = self.0.object.locate_code(address).filter(|stub| self.0.is_plt(stub.section))?;
-        let code = self.0.object.bytes_at(address);
-        let code = code.strip_prefix(&ENDBR64).unwrap_or(code);
-        self.0.imports.slot_behind(stub).filter(|_| JUMPS.iter().any(|jump| code.starts_with(jump)))
-    }
-
-    /// Whether a snippet may take the place of an instruction.
-    pub fn may_replace(self, id: InstId) -> bool {
-        self.0.may_replace(id.place())
     }
 
     pub fn ways_in(self, graphs: &[FlowGraph]) -> Vec<u64> {
