@@ -86,7 +86,7 @@ impl Terms {
 pub(super) struct Round {
     /// The slowest probe over the long chain. It about doubles while another thread runs on the core.
     pub load: f32,
-    /// The long run less the short one, and the same for the chains.
+    /// The long run less the short one, and the same for the chains. Each has [`PASSES`] passes.
     pub block: f32,
     pub reference: f32,
 }

@@ -19,6 +19,10 @@ mod seeds;
 mod sandbox {
     use super::job::{Fault, Job, Record, Terms};
 
+    pub(super) fn has_coarse_counter() -> bool {
+        false
+    }
+
     pub(super) fn run(_: &[Job], _: &Terms) -> Result<Vec<Result<Record, Fault>>, super::Unmeasured> {
         Err(super::Unmeasured::Host("measuring needs Linux on x86-64".into()))
     }

@@ -5,11 +5,13 @@
 //! at the core's full width, and counts only if they ran as fast as they ever do.
 
 use super::Measurement;
-use super::job::{PASSES, REFERENCE_CYCLES, ROUNDS, Record, Round};
+use super::job::{REFERENCE_CYCLES, ROUNDS, Record, Round};
 use super::kernel::{LONG_CHAIN, PROBE_NOPS};
 
 /// How much slower than at its best a probe may be on a quiet core.
 const LOAD_TOLERANCE: f32 = 1.04;
+/// AMD's counter advances only every 10 ns. That step is 6% of a probe, and 3% of the chain that it is divided by.
+const COARSE_LOAD_TOLERANCE: f32 = 1.13;
 /// The probe reaches the first share of the core's width on any idle core, and the second on no shared one.
 pub(super) const LEAST_SHARE: f32 = 0.75;
 pub(super) const FULL_SHARE: f32 = 0.91;
@@ -22,7 +24,7 @@ pub(super) fn load_of_width(width: u32, share: f32) -> f32 {
 }
 
 pub(super) fn quiet_load(idle_load: f32) -> f32 {
-    idle_load * LOAD_TOLERANCE
+    idle_load * if super::sandbox::has_coarse_counter() { COARSE_LOAD_TOLERANCE } else { LOAD_TOLERANCE }
 }
 
 /// The median, which one lucky round cannot move.
@@ -42,12 +44,13 @@ fn middle(values: &[f64]) -> f64 {
 
 pub(super) fn estimate(record: &Record, iterations: u32, idle_load: f32) -> Measurement {
     let mut rounds = record.rounds().to_vec();
-    let quiet = rounds.iter().filter(|round| round.load <= quiet_load(idle_load)).count();
+    let quiet_load = quiet_load(idle_load);
+    let quiet = rounds.iter().filter(|round| round.load <= quiet_load).count();
     if quiet >= LEAST_QUIET_ROUNDS {
-        rounds.retain(|round| round.load <= quiet_load(idle_load));
+        rounds.retain(|round| round.load <= quiet_load);
     }
     let cycles = |round: &Round| {
-        f64::from(round.block / round.reference) * f64::from(REFERENCE_CYCLES) / f64::from(iterations * PASSES)
+        f64::from(round.block / round.reference) * f64::from(REFERENCE_CYCLES) / f64::from(iterations)
     };
     let all: Vec<f64> = rounds.iter().map(cycles).filter(|cycles| cycles.is_finite()).collect();
     let (first, second) = all.split_at(all.len() / 2);
@@ -61,7 +64,7 @@ fn only_quiet_rounds_count_and_too_few_or_unsteady_ones_are_noisy() {
     let estimated = |round: fn(usize) -> (f32, f32)| {
         let mut record = Record { rounds: [Round::default(); ROUNDS], count: 0, outcomes: [0; _] };
         for (load, cycles) in (0..1000).map(round) {
-            record.offer(Round { load, block: cycles * PASSES as f32, reference: REFERENCE_CYCLES as f32 });
+            record.offer(Round { load, block: cycles, reference: REFERENCE_CYCLES as f32 });
         }
         let Measurement { cycles, is_noisy } = estimate(&record, 1, 0.5);
         (cycles, is_noisy)

@@ -124,6 +124,11 @@ pub(super) fn run(jobs: &[Job], terms: &Terms) -> Result<Vec<Result<Record, Faul
     Ok(outcomes)
 }
 
+/// Whether the time-stamp counter advances in large steps, as it does on any maker's processors but Intel's.
+pub(super) fn has_coarse_counter() -> bool {
+    std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() != *b"Genu"
+}
+
 fn wait(child: libc::pid_t) -> io::Result<c_int> {
     let mut status = 0;
     // SAFETY: `status` outlives the call.
@@ -301,15 +306,16 @@ fn sample(
     let start = Instant::now();
     // This maps the pages, and trains the predictors.
     (0..3).take_while(|_| start.elapsed() < wait).for_each(|_| _ = (long(), short()));
-    let twice = |chain: extern "sysv64" fn(u32) -> u64| chain(1).min(chain(1)) as f32;
     while record.count == 0 || record.worst_load() > quiet_load && start.elapsed() < wait {
-        let (chain, before) = (twice(long_chain), probe(1) as f32);
+        let (chain, before) = (long_chain(1).min(long_chain(1)) as f32, probe(1) as f32);
         if before / chain >= record.worst_load() {
             continue;
         }
         let (short, between, long, after) = (short(), probe(1) as f32, long(), probe(1) as f32);
         let chain = chain.min(long_chain(1) as f32);
         let load = before.max(between).max(after) / chain;
-        record.offer(Round { load, block: long - short, reference: chain - twice(short_chain) });
+        // Rounds are chosen by their load, which favours a chain that was timed too long. So the reference is timed apart.
+        let reference = long_chain(PASSES) as f32 - short_chain(PASSES) as f32;
+        record.offer(Round { load, block: long - short, reference });
     }
 }
