@@ -15,16 +15,18 @@ pub(super) fn fit_widths(model: &mut Model, stopwatch: &mut dyn Stopwatch) -> Re
     let stores = block!(mov(qword_ptr(rdi + 32), rsi); mov(qword_ptr(rdi + 40), rsi));
     let blocks = vec![
         block!(xor(eax, eax); nop(); mov(rbx, rcx); xorps(xmm0, xmm0)),
+        // Zen 5 takes the zero idioms of the first block at less than its full width.
+        block!(cmp(r14, 1); mov(rbx, rcx); mov(rdx, rcx); xorps(xmm0, xmm0)),
         loads.clone(),
         stores.clone(),
         [loads, stores].concat(),
     ];
     let rate = |timed: Option<Timed>| timed.map(|timed| timed.block.len() as f64 / timed.cycles);
     let rates: Option<Vec<f64>> = time_all(stopwatch, blocks).into_iter().map(rate).collect();
-    let Some(&[width, loads, stores, both]) = rates.as_deref() else {
+    let Some(&[idioms, moves, loads, stores, both]) = rates.as_deref() else {
         return Err(Error::Calibration("even a load or a NOP cannot be timed".into()));
     };
-    let [width, loads, stores] = [width, loads, stores].map(|rate| (rate.round() as u32).max(1));
+    let [width, loads, stores] = [idioms.max(moves), loads, stores].map(|rate| (rate.round() as u32).max(1));
     let changed = model.change_machine(|machine| {
         machine.dispatch_width = width;
         machine.retire_width = machine.retire_width.max(width);

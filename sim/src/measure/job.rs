@@ -1,6 +1,6 @@
 //! What the parent and the child that measures have agreed on: the map of the child's memory, its work, and its answers.
 
-use super::kernel;
+use super::{kernel, sandbox};
 use std::time::Duration;
 
 pub(super) const PAGE: usize = 4096;
@@ -31,8 +31,9 @@ pub(super) mod address {
 
 pub(super) const MAX_BRANCHES: usize = 1024;
 pub(super) const ROUNDS: usize = 24;
-/// A timed call runs the block from its seeds this many times.
-pub(super) const PASSES: u32 = 4;
+/// A timed call runs the block from its seeds this many times, and the second if the counter is coarse.
+const PASSES: u32 = 4;
+const COARSE_PASSES: u32 = 10;
 /// The additions by which the long reference chain exceeds the short one.
 pub(super) const REFERENCE_CYCLES: u32 = 1024;
 
@@ -68,6 +69,7 @@ impl Job {
 pub(super) struct Terms {
     /// The probe, the short chain and the long chain, for [`address::YARDSTICKS`].
     pub yardsticks: Image<3>,
+    pub passes: u32,
     /// A job is done once it has [`ROUNDS`] rounds with no more load than this.
     pub quiet_load: f32,
     /// Failing that, job `n` ends after `patience + n * patience_a_job` from the start of the first.
@@ -77,7 +79,8 @@ pub(super) struct Terms {
 
 impl Terms {
     pub fn new(quiet_load: f32, patience: Duration, patience_a_job: Duration) -> Terms {
-        Terms { yardsticks: kernel::yardsticks(), quiet_load, patience, patience_a_job }
+        let passes = if sandbox::has_coarse_counter() { COARSE_PASSES } else { PASSES };
+        Terms { yardsticks: kernel::yardsticks(), passes, quiet_load, patience, patience_a_job }
     }
 }
 
@@ -86,7 +89,7 @@ impl Terms {
 pub(super) struct Round {
     /// The slowest probe over the long chain. It about doubles while another thread runs on the core.
     pub load: f32,
-    /// The long run less the short one, and the same for the chains. Each has [`PASSES`] passes.
+    /// The long run less the short one, and the same for the chains. All four make as many passes.
     pub block: f32,
     pub reference: f32,
 }

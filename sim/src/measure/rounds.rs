@@ -7,11 +7,14 @@
 use super::Measurement;
 use super::job::{REFERENCE_CYCLES, ROUNDS, Record, Round};
 use super::kernel::{LONG_CHAIN, PROBE_NOPS};
+use super::sandbox::has_coarse_counter;
 
 /// How much slower than at its best a probe may be on a quiet core.
 const LOAD_TOLERANCE: f32 = 1.04;
 /// AMD's counter advances only every 10 ns. That step is 6% of a probe, and 3% of the chain that it is divided by.
-const COARSE_LOAD_TOLERANCE: f32 = 1.13;
+const COARSE_LOAD_TOLERANCE: f32 = 1.16;
+/// The cycles that reading that counter adds to a probe and to a chain. On Intel's, the shares below allow for them.
+const COARSE_OVERHEAD: f32 = 175.0;
 /// The probe reaches the first share of the core's width on any idle core, and the second on no shared one.
 pub(super) const LEAST_SHARE: f32 = 0.75;
 pub(super) const FULL_SHARE: f32 = 0.91;
@@ -20,11 +23,12 @@ const LEAST_QUIET_ROUNDS: usize = ROUNDS / 2;
 const AGREEMENT: f64 = 0.02;
 
 pub(super) fn load_of_width(width: u32, share: f32) -> f32 {
-    PROBE_NOPS as f32 / (share * width as f32) / LONG_CHAIN as f32
+    let overhead = if has_coarse_counter() { COARSE_OVERHEAD } else { 0.0 };
+    (PROBE_NOPS as f32 / (share * width as f32) + overhead) / (LONG_CHAIN as f32 + overhead)
 }
 
 pub(super) fn quiet_load(idle_load: f32) -> f32 {
-    idle_load * if super::sandbox::has_coarse_counter() { COARSE_LOAD_TOLERANCE } else { LOAD_TOLERANCE }
+    idle_load * if has_coarse_counter() { COARSE_LOAD_TOLERANCE } else { LOAD_TOLERANCE }
 }
 
 /// The median, which one lucky round cannot move.
@@ -49,9 +53,8 @@ pub(super) fn estimate(record: &Record, iterations: u32, idle_load: f32) -> Meas
     if quiet >= LEAST_QUIET_ROUNDS {
         rounds.retain(|round| round.load <= quiet_load);
     }
-    let cycles = |round: &Round| {
-        f64::from(round.block / round.reference) * f64::from(REFERENCE_CYCLES) / f64::from(iterations)
-    };
+    let cycles =
+        |round: &Round| f64::from(round.block / round.reference) * f64::from(REFERENCE_CYCLES) / f64::from(iterations);
     let all: Vec<f64> = rounds.iter().map(cycles).filter(|cycles| cycles.is_finite()).collect();
     let (first, second) = all.split_at(all.len() / 2);
     let cycles = middle(&all).max(0.0);

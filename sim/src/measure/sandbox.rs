@@ -11,7 +11,7 @@
 #![expect(unsafe_code)]
 
 use super::Unmeasured;
-use super::job::{Fault, Image, Job, MAX_BRANCHES, MAX_PAGES, PAGE, PASSES, Record, Round, TIME_LIMIT, Terms, address};
+use super::job::{Fault, Image, Job, MAX_BRANCHES, MAX_PAGES, PAGE, Record, Round, TIME_LIMIT, Terms, address};
 use libc::{c_int, c_void, sock_filter};
 use std::io;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -279,11 +279,11 @@ unsafe fn child(
                 }
                 // The first pass fills the caches.
                 run(1);
-                run(PASSES) as f32
+                run(terms.passes) as f32
             };
             let allowed = terms.patience + terms.patience_a_job * number as u32;
             let wait = allowed.saturating_sub(start.elapsed()).clamp(LEAST_WAIT, MOST_WAIT);
-            sample(record, yardsticks, || time(runs[0]), || time(runs[1]), terms.quiet_load, wait);
+            sample(record, yardsticks, || time(runs[0]), || time(runs[1]), terms, wait);
         }
         Some(())
     };
@@ -300,13 +300,13 @@ fn sample(
     [probe, short_chain, long_chain]: [extern "sysv64" fn(u32) -> u64; 3],
     short: impl Fn() -> f32,
     long: impl Fn() -> f32,
-    quiet_load: f32,
+    terms: &Terms,
     wait: Duration,
 ) {
     let start = Instant::now();
     // This maps the pages, and trains the predictors.
     (0..3).take_while(|_| start.elapsed() < wait).for_each(|_| _ = (long(), short()));
-    while record.count == 0 || record.worst_load() > quiet_load && start.elapsed() < wait {
+    while record.count == 0 || record.worst_load() > terms.quiet_load && start.elapsed() < wait {
         let (chain, before) = (long_chain(1).min(long_chain(1)) as f32, probe(1) as f32);
         if before / chain >= record.worst_load() {
             continue;
@@ -315,7 +315,7 @@ fn sample(
         let chain = chain.min(long_chain(1) as f32);
         let load = before.max(between).max(after) / chain;
         // Rounds are chosen by their load, which favours a chain that was timed too long. So the reference is timed apart.
-        let reference = long_chain(PASSES) as f32 - short_chain(PASSES) as f32;
+        let reference = long_chain(terms.passes) as f32 - short_chain(terms.passes) as f32;
         record.offer(Round { load, block: long - short, reference });
     }
 }

@@ -28,7 +28,7 @@ const LLVM: &[(&str, &str)] = texts!("llvm":
     "sapphirerapids" "lunarlake" "btver2" "bdver2" "znver1" "znver2" "znver3" "znver4");
 const HARDWARE: &[(&str, &str)] = texts!("hardware":
     "atom" "sandybridge" "ivybridge" "haswell" "broadwell" "skylake" "skylake-avx512" "icelake-server" "alderlake"
-    "sapphirerapids" "znver1" "znver2" "znver3" "znver4");
+    "sapphirerapids" "znver1" "znver2" "znver3" "znver4" "znver5");
 /// In a hardware model, the lines behind this one are not part of the `base` of a file of version 1, whose results stay.
 /// Calibrated files list only what differs from their base, so once released, any change to a model needs a new version.
 const SINCE_VERSION_2: &str = "# Since version 2";
