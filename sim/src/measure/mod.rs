@@ -141,7 +141,10 @@ impl Bench {
             let jobs: Vec<Job> = pending.iter().map(|attempt| kernel::job(&attempt.plan)).collect();
             let terms = Terms::new(rounds::quiet_load(self.idle_load), PATIENCE, PATIENCE_A_BLOCK);
             let outcomes = sandbox::run(&jobs, &terms)?;
-            self.idle_load = outcomes.iter().flatten().map(rounds::typical_load).fold(self.idle_load, f32::min);
+            // The median, since after one freak below the true load no round would ever count as quiet again.
+            let mut loads: Vec<f32> = outcomes.iter().flatten().map(rounds::typical_load).collect();
+            loads.sort_by(f32::total_cmp);
+            self.idle_load = loads.get(loads.len() / 2).map_or(self.idle_load, |load| load.min(self.idle_load));
             let mut ran = jobs.iter().zip(outcomes);
             pending.retain_mut(|attempt| {
                 let (job, outcome) = ran.next().expect("a job for each attempt");
