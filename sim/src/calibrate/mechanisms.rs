@@ -8,11 +8,14 @@ use crate::{Error, Model, Statement};
 
 /// How much better a value must fit to take the place of the base's.
 const MARGIN: f64 = 0.02;
+/// How far a timed rate may lie above the true one. It may lie much further below: Zen 3's three ports load 2.4 a cycle.
+const EXCESS: f64 = 0.2;
 
 /// The dispatch width, and how many loads and stores run in a cycle.
 pub(super) fn fit_widths(model: &mut Model, stopwatch: &mut dyn Stopwatch) -> Result<(), Error> {
-    let loads = block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 8)); mov(rdx, qword_ptr(rdi + 16)); mov(rbx, qword_ptr(rdi + 24)));
-    let stores = block!(mov(qword_ptr(rdi + 32), rsi); mov(qword_ptr(rdi + 40), rsi));
+    // The stack is spared the `cache-unit`.
+    let loads = block!(mov(rax, qword_ptr(rsp)); mov(rcx, qword_ptr(rsp + 8)); mov(rdx, qword_ptr(rsp + 16)); mov(rbx, qword_ptr(rsp + 24)));
+    let stores = block!(mov(qword_ptr(rsp + 32), rsi); mov(qword_ptr(rsp + 40), rsi));
     let blocks = vec![
         block!(xor(eax, eax); nop(); mov(rbx, rcx); xorps(xmm0, xmm0)),
         // Zen 5 takes the zero idioms of the first block at less than its full width.
@@ -26,7 +29,7 @@ pub(super) fn fit_widths(model: &mut Model, stopwatch: &mut dyn Stopwatch) -> Re
     let Some(&[idioms, moves, loads, stores, both]) = rates.as_deref() else {
         return Err(Error::Calibration("even a load or a NOP cannot be timed".into()));
     };
-    let [width, loads, stores] = [idioms.max(moves), loads, stores].map(|rate| (rate.round() as u32).max(1));
+    let [width, loads, stores] = [idioms.max(moves), loads, stores].map(|rate| ((rate - EXCESS).ceil() as u32).max(1));
     let changed = model.change_machine(|machine| {
         machine.dispatch_width = width;
         machine.retire_width = machine.retire_width.max(width);
@@ -55,10 +58,13 @@ pub(super) fn fit_widths(model: &mut Model, stopwatch: &mut dyn Stopwatch) -> Re
     changed.ok_or_else(|| Error::Calibration("the processor has more ports than a model can hold".into()))
 }
 
+/// So many units, each busy for so many cycles.
+type Rate = (u32, u32);
+
 enum Values {
     Figure(Vec<u32>),
-    /// A resource of this name with one of these counts of units, or none.
-    Unit(&'static str, &'static [u32]),
+    /// A resource of this name with one of these rates, or none.
+    Unit(&'static str, &'static [Rate]),
 }
 
 struct Setting {
@@ -71,8 +77,8 @@ fn figure(keyword: &'static str, values: impl IntoIterator<Item = u32>, blocks: 
     Setting { keyword, values: Values::Figure(values.into_iter().collect()), blocks: blocks.into() }
 }
 
-fn unit(keyword: &'static str, name: &'static str, units: &'static [u32], blocks: impl Into<Vec<Block>>) -> Setting {
-    Setting { keyword, values: Values::Unit(name, units), blocks: blocks.into() }
+fn unit(keyword: &'static str, name: &'static str, rates: &'static [Rate], blocks: impl Into<Vec<Block>>) -> Setting {
+    Setting { keyword, values: Values::Unit(name, rates), blocks: blocks.into() }
 }
 
 /// The block as the body of a loop.
@@ -90,9 +96,10 @@ fn ending_on_boundary() -> Block {
     code.into_iter().flat_map(|(bytes, address)| Statement::decode(64, bytes, address)).collect()
 }
 
-/// A long chain that starts afresh in each iteration. How far it overlaps with the next shows the reorder buffer.
+/// A long chain that starts afresh in each iteration. How far it overlaps with the next shows the reorder buffer. Its
+/// links are few and slow, or the scheduler would fill up first.
 fn apart(distance: usize) -> Block {
-    [block!(mov(eax, 1)), vec![block!(imul_2(eax, eax)); 100].concat(), nops(distance)].concat()
+    [block!(movaps(xmm0, xmm1)), vec![block!(divsd(xmm0, xmm1)); 20].concat(), nops(distance)].concat()
 }
 
 /// In an order in which no block depends on a later setting.
@@ -121,6 +128,11 @@ fn settings() -> Vec<Setting> {
         figure("adder-bypass", 0..3, [block!(addsd(xmm0, xmm1); mulsd(xmm0, xmm1))]),
         figure("chase-latency", 2..8, [block!(mov(rax, qword_ptr(rax)))]),
         figure("load-latency", 2..8, [block!(mov(rax, qword_ptr(rax)); add(rax, rsi); sub(rax, rsi))]),
+        figure(
+            "complex-address-delay",
+            0..3,
+            [block!(mov(rax, qword_ptr(rax + rsi * 8)); add(rax, rsi); sub(rax, rsi))],
+        ),
         figure("vector-load-latency", 3..12, [block!(movq(xmm0, qword_ptr(rax)); movq(rax, xmm0))]),
         figure("wide-load-latency", 3..12, [block!(vmovdqu(ymm0, ymmword_ptr(rax)); vmovq(rax, xmm0))]),
         figure(
@@ -143,30 +155,52 @@ fn settings() -> Vec<Setting> {
         figure(
             "memory-renaming",
             0..2,
+            [through(block!(mov(qword_ptr(rsp + 8), rax)), block!(mov(rax, qword_ptr(rsp + 8))))],
+        ),
+        figure(
+            "renames-by-prediction",
+            0..2,
             [through(block!(mov(qword_ptr(rdi + 8), rax)), block!(mov(rax, qword_ptr(rdi + 8))))],
         ),
         figure(
             "renames-bytes",
             0..2,
-            [through(block!(mov(byte_ptr(rdi + 8), al)), block!(movzx(eax, byte_ptr(rdi + 8))))],
+            [through(block!(mov(byte_ptr(rsp + 8), al)), block!(movzx(eax, byte_ptr(rsp + 8))))],
         ),
         figure(
             "renames-indexed",
             0..2,
-            [through(block!(mov(qword_ptr(rdi + rsi), rax)), block!(mov(rax, qword_ptr(rdi + rsi))))],
+            [looped(through(block!(mov(qword_ptr(rdi + rsi), rax)), block!(mov(rax, qword_ptr(rdi + rsi)))))],
         ),
-        figure("renames-updates", 0..2, [block!(add(qword_ptr(rdi + 8), rsi))]),
-        unit("store-commit", "StoreCommit", &[1], [block!(mov(qword_ptr(rdi), rax); mov(qword_ptr(rdi + 64), rax))]),
+        figure("renames-updates", 0..2, [block!(add(qword_ptr(rsp + 8), rsi))]),
+        unit(
+            "store-commit",
+            "StoreCommit",
+            &[(1, 1)],
+            [block!(mov(qword_ptr(rdi), rax); mov(qword_ptr(rdi + 64), rax))],
+        ),
+        figure("commit-bytes", [32, 64], [block!(mov(qword_ptr(rdi), rax); mov(qword_ptr(rdi + 32), rax))]),
+        figure("narrow-store-interval", 0..8, [block!(mov(byte_ptr(rdi), al); mov(qword_ptr(rdi + 64), rax))]),
+        unit(
+            "cache-unit",
+            "CacheUnit",
+            &[(8, 3), (5, 2), (7, 3), (2, 1)],
+            [
+                block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 8))),
+                block!(mov(rax, qword_ptr(rdi + 8)); mov(qword_ptr(rdi + 80), rsi)),
+                block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 72)); mov(rdx, qword_ptr(rdi + 144))),
+            ],
+        ),
         unit(
             "load-bank",
             "LoadBank",
-            &[1, 2],
+            &[(1, 1), (2, 1)],
             [block!(mov(rax, qword_ptr(rdi))), block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 64)))],
         ),
         unit(
             "vector-load-unit",
             "VectorLoad",
-            &[1, 2],
+            &[(1, 1), (2, 1)],
             [
                 block!(movups(xmm0, xmmword_ptr(rdi)); movups(xmm1, xmmword_ptr(rdi + 16)); movups(xmm2, xmmword_ptr(rdi + 32))),
             ],
@@ -174,11 +208,13 @@ fn settings() -> Vec<Setting> {
         unit(
             "vector-store-unit",
             "VectorStore",
-            &[1],
+            &[(1, 1)],
             [block!(movups(xmmword_ptr(rdi), xmm0); movups(xmmword_ptr(rdi + 16), xmm0))],
         ),
         figure("indexed-fusion", 0..2, [[block!(mov(qword_ptr(rdi + rsi), rax)), nops(11)].concat()]),
-        figure("jump-erratum", [0, 32], [ending_on_boundary()]),
+        unit("jump-unit", "JumpUnit", &[(2, 3), (1, 2)], [looped(nops(1)), looped(nops(2))]),
+        // Only Skylake's kin have it, and only with newer microcode. So it is never turned on.
+        figure("jump-erratum", [0], [ending_on_boundary()]),
         figure("uop-cache-width", 4..13, (4..13).map(|count| looped(nops(count))).collect::<Vec<_>>()),
         figure(
             "reorder-buffer",
@@ -191,32 +227,40 @@ fn settings() -> Vec<Setting> {
 /// The settings, each with the timings of its blocks.
 pub(super) struct Probes(Vec<(Setting, Vec<Timed>)>);
 
-fn set_unit(machine: &mut Machine, keyword: &str, name: &str, units: u32) {
+fn set_unit(machine: &mut Machine, keyword: &str, name: &str, rate: Option<Rate>) {
     let known = machine.resources.iter().position(|resource| resource.name == name);
-    let unit = (units != 0).then(|| {
+    let unit = rate.map(|(units, cycles)| {
         machine.resources.extend(known.is_none().then(|| Resource { name: name.into(), ..Resource::default() }));
         let at = known.unwrap_or(machine.resources.len() - 1);
-        machine.resources[at].stated_units = Some(units);
+        let resource = &mut machine.resources[at];
+        (resource.stated_units, resource.cycles) = (Some(units), Some(cycles));
         at as u8
     });
     machine.mechanisms.units().into_iter().filter(|known| known.0 == keyword).for_each(|known| *known.1 = unit);
 }
 
 impl Setting {
-    fn values(&self) -> Vec<u32> {
+    fn choices(&self) -> usize {
         match &self.values {
-            Values::Figure(values) => values.clone(),
-            Values::Unit(_, units) => [&[0], *units].concat(),
+            Values::Figure(values) => values.len(),
+            Values::Unit(_, rates) => 1 + rates.len(),
         }
     }
 
-    fn set(&self, machine: &mut Machine, value: u32) {
-        let mut figures = machine.mechanisms.figures();
-        figures.push(("reorder-buffer", &mut machine.reorder_buffer));
-        figures.into_iter().filter(|known| known.0 == self.keyword).for_each(|known| *known.1 = value);
-        if let Values::Unit(name, _) = self.values {
-            set_unit(machine, self.keyword, name, value);
+    fn choose(&self, machine: &mut Machine, choice: usize) {
+        match &self.values {
+            Values::Figure(values) => {
+                let mut figures = machine.mechanisms.figures();
+                figures.push(("reorder-buffer", &mut machine.reorder_buffer));
+                figures.into_iter().filter(|known| known.0 == self.keyword).for_each(|known| *known.1 = values[choice]);
+            }
+            Values::Unit(name, rates) => {
+                set_unit(machine, self.keyword, name, choice.checked_sub(1).map(|at| rates[at]))
+            }
         }
+        // The dispatch width was timed on code from the micro-op cache.
+        let front = &mut machine.mechanisms.decoders;
+        front.cache_width = front.cache_width.max(machine.dispatch_width);
     }
 }
 
@@ -235,10 +279,10 @@ impl Probes {
     pub fn fit(&self, model: &mut Model) {
         for (setting, timed) in &self.0 {
             let (start, mut least) = (model.clone(), misfit(simulated, model, timed) - MARGIN);
-            for value in setting.values() {
+            for choice in 0..setting.choices() {
                 let mut trial = start.clone();
                 let error = trial
-                    .change_machine(|machine| setting.set(machine, value))
+                    .change_machine(|machine| setting.choose(machine, choice))
                     .map(|()| misfit(simulated, &trial, timed));
                 if let Some(error) = error.filter(|&error| error < least) {
                     (*model, least) = (trial, error);

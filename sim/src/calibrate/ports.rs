@@ -155,8 +155,14 @@ pub(super) fn fit(model: &mut Model, stopwatch: &mut dyn Stopwatch) -> Vec<Class
     let indexes: Vec<(usize, usize)> = (0..blockers.len()).flat_map(|a| (0..a).map(move |b| (a, b))).collect();
     let repeated = |at: usize| vec![blockers[at].block.clone(); blockers[at].count as usize].concat();
     let times = time_all(stopwatch, indexes.iter().map(|&(a, b)| [repeated(a), repeated(b)].concat()).collect());
-    let pairs: Vec<_> =
-        indexes.into_iter().zip(times).filter_map(|((a, b), timed)| Some((a, b, timed?.cycles))).collect();
+    // On Zen, vectors have ports of their own, whatever else slows such a pair down.
+    let pair = |((a, b), timed): ((usize, usize), Option<super::Timed>)| {
+        let are_apart = mechanisms.macro_ops != 0 && blockers[a].is_vector != blockers[b].is_vector;
+        let unhindered =
+            (f64::from(blockers[a].count + blockers[b].count) / f64::from(machine.dispatch_width)).max(1.0);
+        Some((a, b, if are_apart { unhindered } else { timed?.cycles }))
+    };
+    let pairs: Vec<_> = indexes.into_iter().zip(times).filter_map(pair).collect();
 
     // Ports that the model lacks get the numbers behind its resources, until it is known which are needed.
     let known = blockers.iter().fold(0, |set, blocker| set | blocker.ports);

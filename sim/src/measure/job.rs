@@ -67,8 +67,9 @@ impl Job {
 
 /// What holds for all jobs of a child.
 pub(super) struct Terms {
-    /// The probe, the short chain and the long chain, for [`address::YARDSTICKS`].
-    pub yardsticks: Image<3>,
+    /// The probe, the window probe, the short chain and the long chain, for [`address::YARDSTICKS`].
+    pub yardsticks: Image<4>,
+    pub probes_window: bool,
     pub passes: u32,
     /// A job is done once it has [`ROUNDS`] rounds with no more load than this.
     pub quiet_load: f32,
@@ -80,7 +81,14 @@ pub(super) struct Terms {
 impl Terms {
     pub fn new(quiet_load: f32, patience: Duration, patience_a_job: Duration) -> Terms {
         let passes = if sandbox::has_coarse_counter() { COARSE_PASSES } else { PASSES };
-        Terms { yardsticks: kernel::yardsticks(), passes, quiet_load, patience, patience_a_job }
+        Terms {
+            yardsticks: kernel::yardsticks(),
+            probes_window: sandbox::has_large_zen_window(),
+            passes,
+            quiet_load,
+            patience,
+            patience_a_job,
+        }
     }
 }
 

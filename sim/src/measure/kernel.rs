@@ -22,6 +22,11 @@ const PROBE_TRIPS: u32 = 32;
 const CHAIN_COPIES: u32 = 128;
 const SHORT_CHAIN: u32 = 2 * CHAIN_COPIES;
 pub(super) const LONG_CHAIN: u32 = SHORT_CHAIN + REFERENCE_CYCLES;
+/// The window probe has chains of 104 cycles with NOPs between them. They overlap, and beat the long chain, only if the
+/// reorder buffer holds more than the NOPs: all of Zen 3's 256 entries do, and half of Zen 4's 320 do not.
+const WINDOW_DIVISIONS: usize = 8;
+const WINDOW_NOPS: usize = 170;
+const WINDOW_TRIPS: u32 = 14;
 
 /// The kernels' variables.
 const SAVED_STACK: u32 = address::STATE;
@@ -300,11 +305,15 @@ fn single(bytes: &[u8]) -> [Statement; 1] {
     [Statement::decode(64, bytes, 0).expect("an instruction that padfn chose")]
 }
 
-pub(super) fn yardsticks() -> Image<3> {
+pub(super) fn yardsticks() -> Image<4> {
     // `nopl (%rax)`, and `add %rcx, %rax`, which takes one cycle on any processor. Some add a constant in no time.
     let (nop, add) = (single(&[0x0f, 0x1f, 0x00]), single(&[0x48, 0x01, 0xc8]));
+    // `movaps %xmm1, %xmm0`, and `divsd %xmm1, %xmm0`.
+    let ([restart], [divide]) = (single(&[0x0f, 0x28, 0xc1]), single(&[0xf2, 0x0f, 0x5e, 0xc1]));
+    let window = [vec![restart], vec![divide; WINDOW_DIVISIONS], vec![nop[0].clone(); WINDOW_NOPS]].concat();
     let runs = [
-        (&nop, PROBE_NOPS / PROBE_TRIPS, PROBE_TRIPS),
+        (&nop[..], PROBE_NOPS / PROBE_TRIPS, PROBE_TRIPS),
+        (&window, 1, WINDOW_TRIPS),
         (&add, CHAIN_COPIES, SHORT_CHAIN / CHAIN_COPIES),
         (&add, CHAIN_COPIES, LONG_CHAIN / CHAIN_COPIES),
     ];

@@ -23,6 +23,10 @@ mod sandbox {
         false
     }
 
+    pub(super) fn has_large_zen_window() -> bool {
+        false
+    }
+
     pub(super) fn run(_: &[Job], _: &Terms) -> Result<Vec<Result<Record, Fault>>, super::Unmeasured> {
         Err(super::Unmeasured::Host("measuring needs Linux on x86-64".into()))
     }

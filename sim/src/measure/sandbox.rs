@@ -129,6 +129,13 @@ pub(super) fn has_coarse_counter() -> bool {
     std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() != *b"Genu"
 }
 
+/// Whether this is a Zen 3 or later, for whose reorder buffer the window probe is made.
+pub(super) fn has_large_zen_window() -> bool {
+    const ZEN_3_EXTENDED_FAMILY: u32 = 0xa;
+    std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth"
+        && std::arch::x86_64::__cpuid(1).eax >> 20 & 0xff >= ZEN_3_EXTENDED_FAMILY
+}
+
 fn wait(child: libc::pid_t) -> io::Result<c_int> {
     let mut status = 0;
     // SAFETY: `status` outlives the call.
@@ -294,10 +301,13 @@ unsafe fn child(
     }
 }
 
+/// What a round's load gains if the reorder buffer was shared. No round with that counts as quiet.
+const HALVED_WINDOW_LOAD: f32 = 1.0;
+
 /// Takes rounds until enough of them were quiet, or `wait` is over.
 fn sample(
     record: &mut Record,
-    [probe, short_chain, long_chain]: [extern "sysv64" fn(u32) -> u64; 3],
+    [probe, window, short_chain, long_chain]: [extern "sysv64" fn(u32) -> u64; 4],
     short: impl Fn() -> f32,
     long: impl Fn() -> f32,
     terms: &Terms,
@@ -308,12 +318,15 @@ fn sample(
     (0..3).take_while(|_| start.elapsed() < wait).for_each(|_| _ = (long(), short()));
     while record.count == 0 || record.worst_load() > terms.quiet_load && start.elapsed() < wait {
         let (chain, before) = (long_chain(1).min(long_chain(1)) as f32, probe(1) as f32);
-        if before / chain >= record.worst_load() {
+        // A thread that is awake but stalled lets the NOPs through, yet takes half of the core's queues.
+        let halved = || if terms.probes_window && window(1) as f32 > chain { HALVED_WINDOW_LOAD } else { 0.0 };
+        let halved_before = halved();
+        if before / chain + halved_before >= record.worst_load() {
             continue;
         }
         let (short, between, long, after) = (short(), probe(1) as f32, long(), probe(1) as f32);
-        let chain = chain.min(long_chain(1) as f32);
-        let load = before.max(between).max(after) / chain;
+        let halved = halved_before.max(halved());
+        let load = before.max(between).max(after) / chain.min(long_chain(1) as f32) + halved;
         // Rounds are chosen by their load, which favours a chain that was timed too long. So the reference is timed apart.
         let reference = long_chain(terms.passes) as f32 - short_chain(terms.passes) as f32;
         record.offer(Round { load, block: long - short, reference });

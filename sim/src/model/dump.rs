@@ -30,6 +30,7 @@ fn machine(out: &mut Formatter, machine: &Machine, has_base: bool) -> fmt::Resul
         write!(out, "resource {}", resource.name)?;
         list(out, "of", resource.distinct_members().map(name))?;
         list(out, "units", resource.stated_units.iter())?;
+        list(out, "cycles", resource.cycles.iter())?;
         list(out, "queue", resource.queue.iter())?;
         let holds = |access| resource.holds == Some(access);
         switches(out, [("holds=loads", holds(Access::Loads)), ("holds=stores", holds(Access::Stores))])?;

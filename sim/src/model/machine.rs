@@ -51,6 +51,8 @@ pub(crate) struct Resource {
     /// The size of the scheduler queue in front of it, if it has one.
     pub queue: Option<u32>,
     pub holds: Option<Access>,
+    /// How long a mechanism keeps one of its units, if not for one cycle. With that, a rate can be any fraction.
+    pub cycles: Option<u32>,
 }
 
 impl Resource {

@@ -33,6 +33,12 @@ pub(crate) struct Mechanisms {
     pub load_bank: Option<u8>,
     pub vector_load_unit: Option<u8>,
     pub vector_store_unit: Option<u8>,
+    pub cache_unit: Option<u8>,
+    /// What a taken branch needs beside its port.
+    pub jump_unit: Option<u8>,
+    pub commit_bytes: u32,
+    pub narrow_store_interval: u32,
+    pub complex_address_delay: u32,
     pub load_latency: u32,
     pub chase_latency: u32,
     pub vector_load_latency: u32,
@@ -46,6 +52,7 @@ pub(crate) struct Mechanisms {
     pub renames_bytes: u32,
     pub renames_indexed: u32,
     pub renames_updates: u32,
+    pub renames_by_prediction: u32,
     pub immediate_folding: u32,
     pub adder_bypass: u32,
     pub macro_ops: u32,
@@ -77,6 +84,9 @@ impl Mechanisms {
             ("chase-latency", &mut self.chase_latency),
             ("vector-load-latency", &mut self.vector_load_latency),
             ("wide-load-latency", &mut self.wide_load_latency),
+            ("complex-address-delay", &mut self.complex_address_delay),
+            ("commit-bytes", &mut self.commit_bytes),
+            ("narrow-store-interval", &mut self.narrow_store_interval),
             ("forwarding-latency", &mut self.forwarding_latency),
             ("failed-forwarding-latency", &mut self.failed_forwarding_latency),
             ("vector-forwarding-latency", &mut self.vector_forwarding_latency),
@@ -86,6 +96,7 @@ impl Mechanisms {
             ("renames-bytes", &mut self.renames_bytes),
             ("renames-indexed", &mut self.renames_indexed),
             ("renames-updates", &mut self.renames_updates),
+            ("renames-by-prediction", &mut self.renames_by_prediction),
             ("immediate-folding", &mut self.immediate_folding),
             ("adder-bypass", &mut self.adder_bypass),
             ("macro-ops", &mut self.macro_ops),
@@ -117,6 +128,8 @@ impl Mechanisms {
             ("load-bank", &mut self.load_bank),
             ("vector-load-unit", &mut self.vector_load_unit),
             ("vector-store-unit", &mut self.vector_store_unit),
+            ("cache-unit", &mut self.cache_unit),
+            ("jump-unit", &mut self.jump_unit),
         ]
     }
 

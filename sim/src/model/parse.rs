@@ -190,6 +190,7 @@ fn resource(model: &mut Model, name: &str, words: Words, origin: Origin) -> Resu
     for word in words {
         match setting(word) {
             ("units", units) => resource.stated_units = Some(positive(units)?),
+            ("cycles", cycles) => resource.cycles = Some(positive(cycles)?),
             ("queue", "none") => resource.queue = None,
             ("queue", size) => resource.queue = Some(positive(size)?),
             ("holds", "none") => resource.holds = None,

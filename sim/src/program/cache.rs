@@ -16,6 +16,9 @@ pub(super) struct Contention {
     pub shares_bank: bool,
     /// The store takes a cycle to commit, as it cannot go together with the one before it.
     pub commits: bool,
+    /// The store has less than a word, whose check bits have to be read and written back, and it hits that word in each
+    /// iteration.
+    pub merges: bool,
 }
 
 /// The banks that a load reads in every iteration, a bit for each.
@@ -25,49 +28,64 @@ fn banks(access: &Access) -> u16 {
     bytes.fold(0, |banks, byte| banks | 1 << (access.start.constant.wrapping_add(byte) % LINE / BANK))
 }
 
-/// Whether a store writes the line that the one before it wrote. Where the pointer moves on, whether it mostly does.
-fn shares_line(before: Value, store: &Access) -> bool {
+/// Whether a store writes the same `line` bytes as the one before it. Where the pointer moves on, whether it mostly does.
+fn shares_line(before: Value, store: &Access, line: u64) -> bool {
     let (here, there) = (store.start.constant, before.constant);
     let is_near = match store.start == store.previous {
-        true => here / LINE == there / LINE,
-        false => (here.wrapping_sub(there) as i64).unsigned_abs() <= LINE / 2,
+        true => here / line == there / line,
+        false => (here.wrapping_sub(there) as i64).unsigned_abs() <= line / 2,
     };
-    before.unknown == store.start.unknown && is_near && store.size < LINE
+    before.unknown == store.start.unknown && is_near && store.size < line
 }
 
-pub(super) fn contention(traffic: &[Traffic]) -> Vec<Contention> {
+pub(super) fn contention(traffic: &[Traffic], mechanisms: &Mechanisms) -> Vec<Contention> {
     let banks: Vec<u16> = traffic.iter().map(|traffic| traffic.load.as_ref().map_or(0, banks)).collect();
     let busiest = (0..LINE / BANK).max_by_key(|bank| banks.iter().filter(|&banks| banks >> bank & 1 != 0).count());
-    let shares = |banks: &u16| Contention { shares_bank: banks >> busiest.unwrap_or(0) & 1 != 0, commits: false };
+    let shares =
+        |banks: &u16| Contention { shares_bank: banks >> busiest.unwrap_or(0) & 1 != 0, ..Contention::default() };
     let mut all: Vec<Contention> = banks.iter().map(shares).collect();
 
     // Two stores in a row to one line commit together. If all are to one line, the ports are the narrower limit.
     let stores: Vec<(usize, Access)> =
         traffic.iter().enumerate().filter_map(|(at, one)| Some((at, one.store?))).collect();
+    let line = if mechanisms.commit_bytes == 0 { LINE } else { mechanisms.commit_bytes.into() };
     let follows = |nth: usize| {
         let before = nth.checked_sub(1).map_or(stores[stores.len() - 1].1.previous, |before| stores[before].1.start);
-        shares_line(before, &stores[nth].1)
+        shares_line(before, &stores[nth].1, line)
     };
     if let Some(first) = (0..stores.len()).find(|&nth| !follows(nth)) {
         let mut has_room = false;
         for nth in (first..stores.len()).chain(0..first) {
             has_room = !(has_room && follows(nth));
-            all[stores[nth].0].commits = has_room;
+            let (at, store) = stores[nth];
+            all[at].commits = has_room;
+            all[at].merges = store.size < BANK && store.start == store.previous;
         }
     }
     all
 }
 
 /// Memory renaming: whether the load of instruction `at` is handed the register that its store wrote.
-pub(super) fn is_renamed(block: &[Known], traffic: &[Traffic], at: usize, mechanisms: &Mechanisms) -> bool {
+pub(super) fn is_renamed(
+    block: &[Known],
+    traffic: &[Traffic],
+    at: usize,
+    is_loop: bool,
+    mechanisms: &Mechanisms,
+) -> bool {
     let Some(source) = traffic[at].source.filter(|source| source.covers && source.starts_alike) else { return false };
+    // A predictor learns a loop's few accesses, whatever their addresses, but not those of a block that is repeated.
+    let is_followed = |access: Access| match mechanisms.renames_by_prediction {
+        0 => access.base.is_gpr(),
+        _ => is_loop || access.base == Register::RSP,
+    };
     let suits = |at: usize, access: Option<Access>| {
         let (instruction, Some(access)) = (block[at].instruction, access) else { return false };
         let mut registers = (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
         let updates =
             traffic[at].load.is_some() && traffic[at].store.is_some() && instruction.op1_register() != Register::None;
         (matches!(access.size, 4 | 8) || access.size == 1 && mechanisms.renames_bytes != 0)
-            && access.base.is_gpr()
+            && is_followed(access)
             && (access.index == Register::None || mechanisms.renames_indexed != 0)
             && (!updates || mechanisms.renames_updates != 0)
             && registers.all(|register| register == Register::None || register.is_gpr())

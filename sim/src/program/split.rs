@@ -64,13 +64,13 @@ pub(super) fn lower<'a>(
     let mechanisms = &model.machine.mechanisms;
     let mut splitter = Splitter { builder, model, mechanisms, carry, loaded, computed, stored, ops: Vec::new() };
     let synchronisations = fusion::stack_synchronisations(block.iter().map(|known| known.instruction));
-    let (contention, mut absorbed) = (cache::contention(traffic), false);
+    let (contention, mut absorbed) = (cache::contention(traffic, mechanisms), false);
     for (at, known) in block.iter().enumerate() {
         let absorbs =
             block.get(at + 1).is_some_and(|next| fusion::fuses_with(known.instruction, next.instruction, mechanisms));
         let branch = at + usize::from(absorbs);
         let taken = block[branch].statement.is_taken || is_loop && branch + 1 == block.len();
-        let is_renamed = cache::is_renamed(block, traffic, at, mechanisms);
+        let is_renamed = cache::is_renamed(block, traffic, at, is_loop, mechanisms);
         let context = Context {
             traffic: traffic[at],
             contention: contention[at],
@@ -125,15 +125,21 @@ fn is_vector(instruction: &Instruction) -> bool {
     (0..instruction.op_count()).any(|at| instruction.op_register(at).is_vector_register())
 }
 
-/// The ports, and those of the units that apply.
-fn with_units(ports: Option<u8>, units: [(Option<u8>, bool); 2]) -> Uses {
-    let units = units.into_iter().filter_map(|(unit, applies)| unit.filter(|_| applies));
-    ports.into_iter().chain(units).map(|resource| (resource, 1)).collect()
+/// Whether an access goes through the `cache-unit`. One that stays in its place on the stack does not.
+fn reaches_cache(access: Access) -> bool {
+    access.base != Register::RSP || access.start != access.previous
 }
 
 impl<'a> Splitter<'a, '_> {
     fn whole(&mut self, reg: Reg) -> Place {
         Place { parts: 1, ..self.builder.registers.place(reg) }
+    }
+
+    /// The ports, and those of the units that apply.
+    fn with_units(&self, ports: Option<u8>, units: &[(Option<u8>, bool)]) -> Uses {
+        let units = units.iter().filter_map(|&(unit, applies)| unit.filter(|_| applies));
+        let held = |unit: u8| (unit, self.model.machine.resources[usize::from(unit)].cycles.unwrap_or(1));
+        one(ports).into_iter().chain(units.map(held)).collect()
     }
 
     fn address_reads(&mut self, access: Access) -> Vec<Read> {
@@ -181,21 +187,23 @@ impl<'a> Splitter<'a, '_> {
         let (instruction, mechanisms) = (known.instruction, self.mechanisms);
         let is_jump = !matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
         let is_near = instruction.is_jmp_short_or_near() || instruction.is_jmp_near_indirect();
+        let taken = || self.with_units(mechanisms.taken_branch_ports, &[(mechanisms.jump_unit, true)]);
         match instruction.mnemonic() {
             _ if context.absorbed || !context.absorbs && self.is_eliminated(known) => return Vec::new(),
             Mnemonic::Push | Mnemonic::Pop => return Vec::new(),
             _ if context.absorbs || instruction.is_jcc_short_or_near() => {
-                return vec![one(if context.taken { mechanisms.taken_branch_ports } else { mechanisms.branch_ports })];
+                return vec![if context.taken { taken() } else { one(mechanisms.branch_ports) }];
             }
             _ if is_jump && (is_near || fusion::uses_stack_engine(instruction)) => {
-                return vec![one(mechanisms.taken_branch_ports)];
+                return vec![taken()];
             }
             _ => {}
         }
         if mechanisms.macro_ops != 0 {
             let accesses = context.traffic.load.is_some() || context.traffic.store.is_some();
             let uses = &self.on_registers(known, &context.traffic).unwrap_or(known.timing).uses;
-            let computes = !(uses.is_empty() || accesses && fusion::only_transfers(instruction));
+            let extends_sign = matches!(instruction.mnemonic(), Mnemonic::Movsx | Mnemonic::Movsxd);
+            let computes = !(uses.is_empty() || accesses && fusion::only_transfers(instruction) && !extends_sign);
             return computes.then(|| uses.clone()).into_iter().collect();
         }
         let layout = &self.model.machine.layout;
@@ -265,18 +273,24 @@ impl<'a> Splitter<'a, '_> {
             None if access.chases => (mechanisms.chase_latency, 0),
             None => (plain, 0),
         };
+        let instruction = known.instruction;
+        let is_complex = instruction.memory_index_scale() > 1 || instruction.memory_displ_size() != 0;
+        let is_delayed = source.is_none() && access.index != Register::None && is_complex;
+        let latency = latency + if is_delayed { mechanisms.complex_address_delay } else { 0 };
         let mut writes = vec![Write::of(self.loaded, latency)];
         if interval != 0 {
             let turn = self.builder.registers.temporary();
             reads.push(Read::of(turn));
             writes.push(Write { is_memory: true, ..Write::of(turn, interval) });
         }
-        let (load_barrier, units) = (
-            known.operands.load_barrier,
-            [(mechanisms.load_bank, context.contention.shares_bank), (mechanisms.vector_load_unit, is_vector)],
-        );
+        let units = [
+            (mechanisms.load_bank, context.contention.shares_bank),
+            (mechanisms.vector_load_unit, is_vector),
+            (mechanisms.cache_unit, reaches_cache(access)),
+        ];
+        let load_barrier = known.operands.load_barrier;
         let load = Op { uops: 1, latency, reads, writes, loads: true, load_barrier, ..Op::default() };
-        (load, with_units(mechanisms.load_ports, units))
+        (load, self.with_units(mechanisms.load_ports, &units))
     }
 
     /// The figures that hold from the sources to the results, the load aside: those of the form on registers.
@@ -303,7 +317,12 @@ impl<'a> Splitter<'a, '_> {
         } else {
             mechanisms.store_address_ports
         };
-        let address = Op { uops: 1, latency: 1, reads: self.address_reads(access), ..Op::default() };
+        let mut address = Op { uops: 1, latency: 1, reads: self.address_reads(access), ..Op::default() };
+        if context.contention.merges && mechanisms.narrow_store_interval != 0 {
+            let turn = self.builder.registers.temporary();
+            address.reads.push(Read::of(turn));
+            address.writes.push(Write { is_memory: true, ..Write::of(turn, mechanisms.narrow_store_interval) });
+        }
         let writes =
             self.stored[at].map(|place| Write { is_memory: true, ..Write::of(place, 0) }).into_iter().collect();
         let (uops, store_barrier) = ((fusion != MicroFusion::Fused).into(), known.operands.store_barrier);
@@ -311,8 +330,10 @@ impl<'a> Splitter<'a, '_> {
         let units = [
             (mechanisms.store_commit, context.contention.commits),
             (mechanisms.vector_store_unit, is_vector(known.instruction)),
+            (mechanisms.cache_unit, reaches_cache(access)),
         ];
-        self.ops.extend([(address, one(ports)), (data, with_units(mechanisms.store_data_ports, units))]);
+        let uses = self.with_units(mechanisms.store_data_ports, &units);
+        self.ops.extend([(address, one(ports)), (data, uses)]);
         (fusion == MicroFusion::Unlaminated).into()
     }
 
