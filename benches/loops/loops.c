@@ -197,6 +197,12 @@ LOOP probe(long n) {
     return 0;
 }
 
+/* Its chains overlap less while another thread, even a stalled one, has half of the reorder buffer. */
+LOOP window(long n) {
+    while (n--) __asm__ volatile("xorps %%xmm0, %%xmm0; .rept 8; sqrtsd %%xmm0, %%xmm0; .endr; .rept 170; nopl (%%rax); .endr" ::: "xmm0");
+    return 0;
+}
+
 static double ticks(long (*run)(long), long n) {
     _mm_lfence();
     uint64_t start = __rdtsc();
@@ -229,6 +235,7 @@ int main(int argc, char **argv) {
             loops[nth].run(LONG);
             double load = ticks(probe, 32), gap = -ticks(loops[nth].run, SHORT);
             load += ticks(probe, 32), gap += ticks(loops[nth].run, LONG), load += ticks(probe, 32);
+            load += ticks(window, 16);
             double cycle = (ticks(chain, 22) - ticks(chain, 2)) / (20 * CHAIN);
             rounds[nth][round] = (struct round){load, gap / cycle / (LONG - SHORT)};
         }

@@ -84,8 +84,11 @@ fn time(model: &Model, samples: Vec<Sample>, classes: &[Class], stopwatch: &mut 
         let links = if computes { sample.links() } else { Vec::new() };
         // Under 512-bit instructions, Intel's cores close a vector port, so the blockers have other rates.
         let is_searched = is_quick && computes && !sample.is_512_bits_wide();
-        let searched =
-            classes.iter().enumerate().filter(|(_, class)| is_searched && (sample.has_vectors() || !class.is_vector));
+        // Intel's vector ports also take integers. Zen's do not.
+        let is_apart = model.machine.mechanisms.macro_ops != 0 && !sample.has_general_register();
+        let may_use =
+            |class: &Class| if sample.has_vectors() { class.is_vector || !is_apart } else { !class.is_vector };
+        let searched = classes.iter().enumerate().filter(|(_, class)| is_searched && may_use(class));
         let blocked: Vec<_> = searched
             .map(|(at, class)| (at, class.ports.count_ones() * (2.0 * each).ceil().max(2.0) as u32, 0.0))
             .collect();
@@ -170,7 +173,7 @@ impl Case {
         let unexplained = distance(alone, each) * if alone > each { 1.0 } else { 0.2 };
         let blocked = self.blocked.iter().map(|&(class, count, cycles)| {
             let all = [&own[..], &[(classes[class].ports, count.into())]].concat();
-            distance(port_bound(&all).max(f64::from(slots + count) / width), cycles)
+            distance(port_bound(&all).max(f64::from(slots + count) / width).max(each), cycles)
         });
         blocked.chain([unexplained]).map(|error| error * error).sum()
     }

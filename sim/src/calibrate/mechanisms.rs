@@ -145,7 +145,11 @@ fn settings() -> Vec<Setting> {
             2..16,
             [block!(movups(xmmword_ptr(rdi), xmm0); movups(xmm0, xmmword_ptr(rdi)); mulps(xmm0, xmm1))],
         ),
-        figure("forwarding-interval", 0..14, [block!(add(word_ptr(rdi), si)), block!(add(word_ptr(rdi + 8), 1))]),
+        figure(
+            "forwarding-interval",
+            0..14,
+            [block!(add(word_ptr(rdi), si)), block!(add(byte_ptr(rdi + 8), 1)), block!(add(word_ptr(rdi + 8), 1))],
+        ),
         figure(
             "failed-forwarding-latency",
             5..36,
@@ -184,11 +188,12 @@ fn settings() -> Vec<Setting> {
         unit(
             "cache-unit",
             "CacheUnit",
-            &[(8, 3), (5, 2), (7, 3), (2, 1)],
+            &[(5, 2), (9, 4)],
             [
-                block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 8))),
-                block!(mov(rax, qword_ptr(rdi + 8)); mov(qword_ptr(rdi + 80), rsi)),
-                block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 72)); mov(rdx, qword_ptr(rdi + 144))),
+                block!(mov(rax, qword_ptr(rdi + 8)); test(rax, rax)),
+                block!(cmp(qword_ptr(rdi + 16), 0); mov(rbx, rsi)),
+                block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 72)); cmp(rax, rcx)),
+                block!(mov(rax, qword_ptr(rdi + 8)); add(rax, 1); mov(qword_ptr(rdi + 80), rax)),
             ],
         ),
         unit(

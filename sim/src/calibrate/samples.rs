@@ -20,8 +20,9 @@ pub(super) use block;
 /// The copies in a block that has no chain but through each copy's own destination.
 pub(super) const COPIES: usize = 8;
 /// The numbers of the destinations, and of the sources that nothing writes. No instruction uses them unasked, `%rdi` is
-/// left for addresses, and `%rsi` and the last two vector registers for the blocks that are mixed in.
-const GENERAL: ([u32; COPIES], [u32; 4]) = ([3, 5, 8, 9, 10, 11, 12, 13], [14; 4]);
+/// left for addresses, and `%rsi` and the last two vector registers for the blocks that are mixed in. Two sources
+/// differ, as `cmp` of a register with itself is an idiom on Zen.
+const GENERAL: ([u32; COPIES], [u32; 4]) = ([3, 5, 8, 9, 10, 11, 12, 13], [15, 14, 15, 14]);
 const VECTOR: ([u32; COPIES], [u32; 4]) = ([1, 2, 3, 4, 5, 6, 7, 8], [9, 10, 11, 12]);
 const FEW: ([u32; COPIES], [u32; 4]) = ([1, 2, 3, 4, 5, 1, 2, 3], [6, 7, 6, 7]);
 
@@ -146,6 +147,10 @@ impl Sample {
 
     pub fn has_vectors(&self) -> bool {
         (0..self.instruction.op_count()).any(|at| self.bank(at) != Bank::General)
+    }
+
+    pub fn has_general_register(&self) -> bool {
+        (0..self.instruction.op_count()).any(|at| self.instruction.op_register(at).is_gpr())
     }
 
     pub fn is_512_bits_wide(&self) -> bool {

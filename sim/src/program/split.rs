@@ -125,11 +125,6 @@ fn is_vector(instruction: &Instruction) -> bool {
     (0..instruction.op_count()).any(|at| instruction.op_register(at).is_vector_register())
 }
 
-/// Whether an access goes through the `cache-unit`. One that stays in its place on the stack does not.
-fn reaches_cache(access: Access) -> bool {
-    access.base != Register::RSP || access.start != access.previous
-}
-
 impl<'a> Splitter<'a, '_> {
     fn whole(&mut self, reg: Reg) -> Place {
         Place { parts: 1, ..self.builder.registers.place(reg) }
@@ -286,7 +281,7 @@ impl<'a> Splitter<'a, '_> {
         let units = [
             (mechanisms.load_bank, context.contention.shares_bank),
             (mechanisms.vector_load_unit, is_vector),
-            (mechanisms.cache_unit, reaches_cache(access)),
+            (mechanisms.cache_unit, access.base != Register::RSP),
         ];
         let load_barrier = known.operands.load_barrier;
         let load = Op { uops: 1, latency, reads, writes, loads: true, load_barrier, ..Op::default() };
@@ -330,7 +325,7 @@ impl<'a> Splitter<'a, '_> {
         let units = [
             (mechanisms.store_commit, context.contention.commits),
             (mechanisms.vector_store_unit, is_vector(known.instruction)),
-            (mechanisms.cache_unit, reaches_cache(access)),
+            (mechanisms.cache_unit, access.base != Register::RSP),
         ];
         let uses = self.with_units(mechanisms.store_data_ports, &units);
         self.ops.extend([(address, one(ports)), (data, uses)]);

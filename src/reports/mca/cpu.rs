@@ -42,7 +42,7 @@ fn native_model() -> Option<(&'static str, Model)> {
 /// The model from which to calibrate: this processor's, or else its maker's latest.
 pub(crate) fn nearest_to_native() -> &'static str {
     let is_intel = signature().is_some_and(|(vendor, _)| &vendor == b"Genu");
-    native_model().map_or(if is_intel { "sapphirerapids" } else { "znver4" }, |known| known.0)
+    native_model().map_or(if is_intel { "sapphirerapids" } else { "znver5" }, |known| known.0)
 }
 
 pub(crate) fn bench() -> Result<Bench, Unmeasured> {
