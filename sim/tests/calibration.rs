@@ -58,6 +58,26 @@ fn an_unseen_processor_is_found_from_its_timings() {
 }
 
 #[test]
+fn the_rates_of_a_zen_3_are_not_taken_for_fewer_ports() {
+    let mut zen_3 = Simulated(Model::parse("padfn-model 2\nbase znver3 hardware").unwrap());
+    let text = calibrate("znver2", "mine", &mut zen_3).unwrap();
+    let wanted = [
+        "dispatch-width 6",
+        "jump-erratum 0",
+        "complex-address-delay 1",
+        "narrow-store-interval 5",
+        "commit-bytes 32",
+        "memory-renaming 1",
+        "renames-by-prediction 1",
+        "resource CacheUnit units=9 cycles=4",
+        "resource JumpUnit units=2 cycles=3",
+    ];
+    for line in wanted {
+        assert!(text.lines().any(|found| found == line), "no `{line}` in {text}");
+    }
+}
+
+#[test]
 fn a_base_without_mechanisms_is_refused() {
     let error = calibrate("btver2", "mine", &mut Simulated(Model::parse(UNSEEN).unwrap())).unwrap_err();
     assert!(error.to_string().contains("btver2 has no mechanisms"), "{error}");

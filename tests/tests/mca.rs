@@ -151,7 +151,7 @@ fn a_model_can_be_dumped_edited_and_loaded() {
 fn the_output_says_what_the_model_was_checked_against() {
     let scratch = Scratch::default();
     assert!(scratch.ok("padfn mca -mcpu=skylake --hex 90").contains("Model of skylake: Checked against measurements"));
-    assert!(scratch.ok("padfn mca -mcpu=znver3 --hex 90 -json").contains("Not checked against measurements"));
+    assert!(scratch.ok("padfn mca -mcpu=znver4 --hex 90 -json").contains("Not checked against measurements"));
 }
 
 #[test]

@@ -52,12 +52,30 @@ fn golden_cove_folds_constants_renames_memory_and_pairs_stores() {
     ["emeraldrapids", "alderlake"].into_iter().for_each(|cpu| takes(cpu, &cases));
 }
 
+/// The cycles are within 5% of what an EPYC took.
+#[test]
+fn zen_3_is_as_measured() {
+    let cases = [
+        (RECURRENCE, 14.8),
+        ("mov (%rax), %rax", 4.0),
+        ("mov (%rax,%rsi,8), %rax", 5.0),
+        ("movslq (%rdi,%rax), %rax; and $0, %rax", 6.0),
+        ("addq $1, 8(%rsp)", 1.0),
+        ("mov %rax, 8(%rdi); mov 8(%rdi), %rax; imul %rax, %rax", 9.0),
+        ("L: mov %rax, 8(%rdi); mov 8(%rdi), %rax; imul %rax, %rax; dec %ecx; jne L", 3.0),
+        ("mov %rax, (%rdi); mov %rax, 32(%rdi)", 2.0),
+        ("movb $1, (%rdi); mov %rax, 64(%rdi)", 5.0),
+        ("mov 48(%rcx), %rax; test %rax, %rax", 0.44),
+        ("lea -1(%rbx), %r15; cmp %r12, %r14", 0.5),
+        ("L: nop; dec %ecx; jne L", 1.5),
+    ];
+    takes("znver3", &cases);
+    takes("znver5", &[("nop; nop; nop; nop; nop; nop; nop; nop", 1.0)]);
+}
+
 #[test]
 fn zen_forwards_stores_and_from_zen_2_on_renames_memory() {
-    takes(
-        "znver3",
-        &[(RECURRENCE, 14.8), ("add %eax, (%rdi,%rsi)", 1.0), ("addw %ax, (%rdi)", 8.0), ("mov (%rax), %rax", 4.0)],
-    );
+    takes("znver4", &[(RECURRENCE, 14.8), ("add %eax, (%rdi,%rsi)", 1.0), ("addw %ax, (%rdi)", 8.0)]);
     takes(
         "znver2",
         &[("add %eax, (%rdi)", 1.0), ("addl $1, x(%rip)", 8.0), ("mov %ebx, (%rdi); mov (%rdi), %rax", 21.0)],

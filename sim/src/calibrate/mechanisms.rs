@@ -186,6 +186,12 @@ fn settings() -> Vec<Setting> {
         figure("commit-bytes", [32, 64], [block!(mov(qword_ptr(rdi), rax); mov(qword_ptr(rdi + 32), rax))]),
         figure("narrow-store-interval", 0..8, [block!(mov(byte_ptr(rdi), al); mov(qword_ptr(rdi + 64), rax))]),
         unit(
+            "load-bank",
+            "LoadBank",
+            &[(1, 1), (2, 1)],
+            [block!(mov(rax, qword_ptr(rsp))), block!(mov(rax, qword_ptr(rsp)); mov(rcx, qword_ptr(rsp + 64)))],
+        ),
+        unit(
             "cache-unit",
             "CacheUnit",
             &[(5, 2), (9, 4)],
@@ -195,12 +201,6 @@ fn settings() -> Vec<Setting> {
                 block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 72)); cmp(rax, rcx)),
                 block!(mov(rax, qword_ptr(rdi + 8)); add(rax, 1); mov(qword_ptr(rdi + 80), rax)),
             ],
-        ),
-        unit(
-            "load-bank",
-            "LoadBank",
-            &[(1, 1), (2, 1)],
-            [block!(mov(rax, qword_ptr(rdi))), block!(mov(rax, qword_ptr(rdi)); mov(rcx, qword_ptr(rdi + 64)))],
         ),
         unit(
             "vector-load-unit",
