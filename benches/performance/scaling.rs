@@ -31,7 +31,7 @@ const SHAPES: [Shape; 9] = [
         name: "blocks, moved",
         count: 50_000,
         assembly: blocks,
-        build: LINK,
+        build: "as in.s -o in.o; objcopy --globalize-symbol=f in.o; ld -e f in.o -o in",
         statistic: "bytes added",
         passes: "shuffle",
     },

@@ -22,7 +22,7 @@ pub fn run(workshop: &Workshop) -> bool {
         ("audit, objdump", 50.0, "padfn audit libcrypto.so", "objdump -d libcrypto.so"),
         (
             "many regions, llvm-mca",
-            8.0,
+            15.0,
             "padfn mca --model llvm -mcpu=skylake regions.s",
             "llvm-mca-22 -mcpu=skylake regions.s",
         ),
